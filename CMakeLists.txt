@@ -24,13 +24,15 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE CUPATCH_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Werror -ffunction-sections -fdata-sections)
+# Unaligned, a hot loop gains or loses a tenth of its speed whenever other code moves.
+add_compile_options(-falign-functions=64)
 add_link_options(LINKER:--gc-sections)
 if(CUPATCH_SANITIZE)
   add_compile_options(-fsanitize=${CUPATCH_SANITIZE} -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=${CUPATCH_SANITIZE})
 endif()
 
-# The build tree has the shape of an install prefix: bin/cupatch finds its runtime and helpers in
+# The build tree has the shape of an install prefix: bin/cupatch finds its libraries and helpers in
 # ../lib/cupatch, so both can be moved, and the tests run against either.
 set(CUPATCH_PRIVATE_DIR lib/cupatch)
 

@@ -1,3 +1,3 @@
-foreach(folder elf x86 cudart rewrite tree trace compare cli)
+foreach(folder arch files elf cudart bundle inspect rewrite tree traces compare replay cli)
   add_subdirectory(${folder})
 endforeach()

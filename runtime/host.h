@@ -1,4 +1,4 @@
-/* The table of functions that hook libraries and the built-in tools are given. */
+/* The table of functions that hook libraries are given. */
 #ifndef CUPATCH_HOST_H
 #define CUPATCH_HOST_H
 
@@ -6,7 +6,9 @@
 
 extern const struct cupatch_host host;
 
-/* As host.resolve, for the runtime's own questions to CUDA: they pass no hook and no tool. */
-cupatch_code host_resolve_inside(const char *symbol);
+struct layer;
+
+/* As host.resolve, but the function's calls enter the chain below `layer`, unless that is NULL. */
+cupatch_code host_resolve_below(const char *symbol, const struct layer *layer);
 
 #endif

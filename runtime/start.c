@@ -1,9 +1,9 @@
-/* How the runtime gets control: as each object of the process is about to be initialised. */
+/* How the hooks library gets control: as each DSO of the process is about to be initialised. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <unistd.h>
 
-#include "attach/process.h"
+#include "attach/attach.h"
 #include "base/lock.h"
 #include "configure.h"
 #include "dispatch/port.h"
@@ -19,15 +19,15 @@ static enum {
     DISABLED
 } state;
 
-/* A hook may call the driver before cudart has opened it. */
+/* Looks for a library of that API. A hook may call the driver before cudart has opened it. */
 static void look_for(enum cupatch_api api)
 {
     int kept = errno;
-    process_update(AFTERWARDS);
+    process_update(AFTER_CONSTRUCTORS);
     if (api == CUPATCH_DRIVER_API && !library_next(NULL, api)) {
         if (!dlopen("libcuda.so.1", RTLD_LAZY))
             dlerror();
-        process_update(AFTERWARDS);
+        process_update(AFTER_CONSTRUCTORS);
     }
     errno = kept;
 }
@@ -35,7 +35,7 @@ static void look_for(enum cupatch_api api)
 static bool follow(void)
 {
     if (state == NEW) {
-        runtime_lock_guard_fork();
+        global_lock_guard_fork();
         port_on_doubt(look_for);
         state = configure_begin() ? FOLLOWING : DISABLED;
     }
@@ -44,32 +44,21 @@ static bool follow(void)
     return state == FOLLOWING;
 }
 
-static void keep_if_patched(void *context)
-{
-    const void **address = context;
-    const struct object *object = process_object_at(*address);
-    if (!object || !object->manifest)
-        *address = NULL;
-}
-
 /*
- * The start-up code that compilers link into every object calls this name, if it is defined, after
+ * The start-up code that compilers link into every DSO calls this name, if it is defined, after
  * relocation and before the constructors. Wrapping dlopen would come after them, and would change
  * whose $ORIGIN it searches.
  */
 __attribute__((visibility("default"))) void __gmon_start__(void) /* NOLINT */
 {
-    /* An object that does not need libc can be initialised before it. */
+    /* A DSO that does not need libc can be initialised before it. */
     if ((state == NEW && !environ) || !follow())
         return;
-    const void *caller = __builtin_return_address(0);
-    process_inspect(keep_if_patched, &caller);
-    if (caller)
+    if (process_is_patched_at(__builtin_return_address(0)))
         configure_apply();
 }
 
-/* A library that was opened RTLD_LOCAL brought the runtime: objects opened later must find it too.
- */
+/* If a library that was opened RTLD_LOCAL brought this one, later DSOs must find it too. */
 static void join_global_scope(void)
 {
     Dl_info self;
@@ -81,7 +70,7 @@ __attribute__((constructor)) static void start(void)
 {
     int kept = errno;
     if (follow()) {
-        if (!process_runtime_is_initial())
+        if (!process_started_with_cupatch())
             join_global_scope();
         configure_apply();
     }

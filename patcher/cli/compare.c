@@ -2,8 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/command.h"
-#include "cli/duration.h"
+#include "cli/internal.h"
 #include "compare/compare.h"
 
 #define DEFAULT_TIMEOUT_NS (UINT64_C(600) * 1000000000)
@@ -22,30 +21,30 @@ static bool read_options(const struct arguments *arguments, struct compare_optio
 {
     size_t cursor = 0;
     for (const char *path; (path = arguments_next(arguments, OPTION_FILE, &cursor));)
-        if (!lines_contain(&options->plan.files, path))
-            lines_add(&options->plan.files, "%s", path);
+        if (!lines_contain(&options->files, path))
+            lines_add(&options->files, "%s", path);
     cursor = 0;
     for (const char *pattern; (pattern = arguments_next(arguments, OPTION_IGNORE, &cursor));)
         if (!ignore_add(&options->ignore, pattern, error))
             return false;
-    return duration_option(arguments, OPTION_TIMEOUT, "--timeout", &options->plan.timeout_ns, error)
+    return duration_option(arguments, OPTION_TIMEOUT, "--timeout", &options->timeout_ns, error)
         && read_min_calls(arguments_value(arguments, OPTION_MIN_CALLS), &options->min_calls, error);
 }
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     struct compare_options options = {
-        .plan.original = arguments->operands[0],
-        .plan.patched = arguments->operands[1],
-        .plan.arguments = arguments->operands + 2,
-        .plan.timeout_ns = DEFAULT_TIMEOUT_NS,
+        .original = arguments->operands[0],
+        .patched = arguments->operands[1],
+        .arguments = arguments->operands + 2,
+        .timeout_ns = DEFAULT_TIMEOUT_NS,
     };
     struct buffer out = {0};
     struct error error;
     bool passed = false;
     bool done = read_options(arguments, &options, &error)
              && compare_programs(&options, &out, &passed, &error);
-    lines_free(&options.plan.files);
+    lines_free(&options.files);
     ignore_free(&options.ignore);
     return done ? print_result(&out, passed ? STATUS_DONE : STATUS_DIFFERENT)
                 : print_refusal(&error);

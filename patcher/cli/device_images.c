@@ -1,12 +1,10 @@
-#include "cli/device_images.h"
+#include "cli/internal.h"
 
 #include <string.h>
 
 #include "base/demangle.h"
 #include "base/text.h"
-#include "cli/describe.h"
-#include "cli/print.h"
-#include "format/device_kernels.h"
+#include "cubin/device_image.h"
 
 #define SCAN_STEP (1 << 20)
 #define IMAGES_SHOWN 12
@@ -15,7 +13,7 @@
 /* A math library unpacks to many gigabytes. This much takes about a second. */
 #define UNPACKING_BUDGET ((uint64_t)512 << 20)
 
-struct found {
+struct found_image {
     uint64_t offset; /* of its fatbin */
     struct device_image image;
     bool was_read;
@@ -23,12 +21,12 @@ struct found {
     struct device_kernels kernels;
 };
 
-struct walk {
+struct image_walk {
     const struct elf_image *file;
     bool all;
     uint64_t unpacked;
     struct buffer code;
-    void (*visit)(void *context, const struct found *found);
+    void (*visit)(void *context, const struct found_image *found);
     void *context;
 };
 
@@ -37,7 +35,7 @@ static const char *const kinds[] = {
 static const char *const compressions[] = {
     [IMAGE_PLAIN] = "none", [IMAGE_LZ4] = "lz4", [IMAGE_ZSTD] = "zstd"};
 
-static void read_image(struct walk *walk, struct found *found)
+static void read_image(struct image_walk *walk, struct found_image *found)
 {
     struct error error;
     if (found->image.kind != IMAGE_OTHER && (walk->all || walk->unpacked < UNPACKING_BUDGET)) {
@@ -52,21 +50,21 @@ static void read_image(struct walk *walk, struct found *found)
 }
 
 /* The size of the fatbin there; 0 if those bytes only look like the start of one. */
-static size_t read_fatbin(struct walk *walk, uint64_t offset)
+static size_t read_fatbin(struct image_walk *walk, uint64_t offset)
 {
     struct device_code code = {walk->file->bytes + offset, walk->file->size - offset};
-    struct buffer list = {0};
+    struct device_images list = {0};
     struct error ignored;
     bool listed = device_images_list(code, &list, &ignored);
-    const struct device_image *images = (const struct device_image *)list.data;
-    for (size_t i = 0; listed && i < list.size / sizeof *images; i++)
-        read_image(walk, &(struct found){.offset = offset, .image = images[i]});
-    buffer_free(&list);
+    for (size_t i = 0; listed && i < list.count; i++)
+        read_image(walk, &(struct found_image){.offset = offset, .image = list.items[i]});
+    array_free(&list);
     return listed ? fatbin_size(code) : 0;
 }
 
-/* Not only .nv_fatbin: section headers may be gone, and programs embed fatbins as plain arrays. */
-static void walk_file(struct walk *walk)
+/* Searches the whole file for fatbins, not only .nv_fatbin: section headers may be gone, and
+ * programs embed fatbins as plain arrays. */
+static void walk_file(struct image_walk *walk)
 {
     static const uint32_t magic = FATBIN_MAGIC;
     const struct elf_image *file = walk->file;
@@ -92,7 +90,7 @@ static void name_architecture(struct buffer *out, const struct device_image *ima
                   image->architecture, (char[]){image->suffix, 0});
 }
 
-static void json_image(void *json, const struct found *found)
+static void json_image(void *json, const struct found_image *found)
 {
     struct buffer architecture = {0};
     name_architecture(&architecture, &found->image);
@@ -109,11 +107,10 @@ static void json_image(void *json, const struct found *found)
         if (found->kernels.obstacle)
             json_string(json, "cannot_be_rebound", found->kernels.obstacle);
         json_open_array(json, "kernels");
-        struct device_kernel kernel;
-        for (size_t cursor = 0; device_kernels_next(&found->kernels, &cursor, &kernel);) {
+        ARRAY_EACH (kernel, &found->kernels.list) {
             json_open_object(json, NULL);
-            json_string(json, "name", kernel.name);
-            json_bool(json, "allocates", kernel.allocates);
+            json_string(json, "name", kernel->name);
+            json_bool(json, "allocates", kernel->allocates);
             json_close_object(json);
         }
         json_close_array(json);
@@ -125,11 +122,11 @@ static void json_image(void *json, const struct found *found)
 void device_images_json(struct json *json, const struct elf_image *file, bool all)
 {
     json_open_array(json, "device_images");
-    walk_file(&(struct walk){file, all, .visit = json_image, .context = json});
+    walk_file(&(struct image_walk){file, all, .visit = json_image, .context = json});
     json_close_array(json);
 }
 
-struct listing {
+struct image_summary {
     bool all;
     size_t images;
     size_t allocating;
@@ -140,30 +137,29 @@ struct listing {
     struct buffer lines;
 };
 
-/* Those that allocate come first. */
-static void list_kernels(struct listing *listing, const struct device_kernels *kernels)
+/* Lists an image's kernels, starting with those that allocate. */
+static void list_kernels(struct image_summary *summary, const struct device_kernels *kernels)
 {
     size_t shown = 0;
     struct buffer name = {0};
     for (int allocates = 1; allocates >= 0; allocates--) {
-        struct device_kernel kernel;
-        for (size_t cursor = 0; device_kernels_next(kernels, &cursor, &kernel);) {
-            if (kernel.allocates != allocates || (shown++ >= KERNELS_SHOWN && !listing->all))
+        ARRAY_EACH (kernel, &kernels->list) {
+            if (kernel->allocates != allocates || (shown++ >= KERNELS_SHOWN && !summary->all))
                 continue;
             buffer_truncate(&name, 0);
-            demangle(&name, kernel.name);
-            print_line(&listing->lines, "%17s%s%s", "", buffer_text(&name),
+            demangle(&name, kernel->name);
+            print_line(&summary->lines, "%17s%s%s", "", buffer_text(&name),
                        allocates ? ": allocates" : "");
         }
     }
-    if (shown > KERNELS_SHOWN && !listing->all) {
-        print_line(&listing->lines, "%17sand %zu more", "", shown - KERNELS_SHOWN);
-        listing->shortened = true;
+    if (shown > KERNELS_SHOWN && !summary->all) {
+        print_line(&summary->lines, "%17sand %zu more", "", shown - KERNELS_SHOWN);
+        summary->shortened = true;
     }
     buffer_free(&name);
 }
 
-static void describe_image(struct buffer *out, const struct found *found)
+static void describe_image(struct buffer *out, const struct found_image *found)
 {
     name_architecture(out, &found->image);
     buffer_printf(out, " %s, ", kinds[found->image.kind]);
@@ -173,51 +169,52 @@ static void describe_image(struct buffer *out, const struct found *found)
     if (found->problem)
         buffer_printf(out, "; %s", found->problem);
     if (found->was_read)
-        buffer_printf(out, "; %zu kernel%s%s", found->kernels.count, plural(found->kernels.count),
+        buffer_printf(out, "; %zu kernel%s%s", found->kernels.list.count,
+                      plural(found->kernels.list.count),
                       found->kernels.allocates ? "; uses malloc or free" : "");
     if (found->kernels.obstacle)
         buffer_printf(out, "; cannot be rebound: %s", found->kernels.obstacle);
 }
 
-static void list_image(void *context, const struct found *found)
+static void list_image(void *context, const struct found_image *found)
 {
-    struct listing *listing = context;
+    struct image_summary *summary = context;
     struct buffer text = {0};
     buffer_putc(&text, ' ');
     name_architecture(&text, &found->image);
     buffer_putc(&text, ' ');
-    if (!strstr(buffer_text(&listing->architectures), buffer_text(&text)))
-        buffer_puts(&listing->architectures, buffer_text(&text) + (listing->images > 0));
-    listing->images++;
-    listing->allocating += found->kernels.allocates;
-    listing->unread += !found->was_read;
+    if (!strstr(buffer_text(&summary->architectures), buffer_text(&text)))
+        buffer_puts(&summary->architectures, buffer_text(&text) + (summary->images > 0));
+    summary->images++;
+    summary->allocating += found->kernels.allocates;
+    summary->unread += !found->was_read;
 
     size_t room = found->kernels.allocates ? 2 * IMAGES_SHOWN : IMAGES_SHOWN;
-    if (listing->all || listing->shown < room) {
-        listing->shown++;
+    if (summary->all || summary->shown < room) {
+        summary->shown++;
         buffer_truncate(&text, 0);
         describe_image(&text, found);
-        print_line(&listing->lines, "  %-12s %s", "image", buffer_text(&text));
-        list_kernels(listing, &found->kernels);
+        print_line(&summary->lines, "  %-12s %s", "image", buffer_text(&text));
+        list_kernels(summary, &found->kernels);
     }
     buffer_free(&text);
 }
 
 void device_images_print(struct buffer *out, const struct elf_image *file, bool all)
 {
-    struct listing listing = {.all = all};
-    walk_file(&(struct walk){file, all, .visit = list_image, .context = &listing});
-    if (listing.images > 0) {
-        buffer_truncate(&listing.architectures, listing.architectures.size - 1);
+    struct image_summary summary = {.all = all};
+    walk_file(&(struct image_walk){file, all, .visit = list_image, .context = &summary});
+    if (summary.images > 0) {
+        buffer_truncate(&summary.architectures, summary.architectures.size - 1);
         buffer_printf(out, "  %-12s %zu image%s for%s; %zu with malloc or free", "device code",
-                      listing.images, plural(listing.images), buffer_text(&listing.architectures),
-                      listing.allocating);
-        if (listing.unread > 0)
-            buffer_printf(out, ", %zu not read", listing.unread);
-        bool more = !all && (listing.shortened || listing.shown < listing.images);
+                      summary.images, plural(summary.images), buffer_text(&summary.architectures),
+                      summary.allocating);
+        if (summary.unread > 0)
+            buffer_printf(out, ", %zu not read", summary.unread);
+        bool more = !all && (summary.shortened || summary.shown < summary.images);
         buffer_puts(out, more ? "; --kernels lists them all\n" : "\n");
-        buffer_puts(out, buffer_text(&listing.lines));
+        buffer_puts(out, buffer_text(&summary.lines));
     }
-    buffer_free(&listing.architectures);
-    buffer_free(&listing.lines);
+    buffer_free(&summary.architectures);
+    buffer_free(&summary.lines);
 }

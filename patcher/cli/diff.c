@@ -1,14 +1,12 @@
-#include "trace/diff.h"
-#include "cli/command.h"
-#include "cli/selection.h"
+#include "cli/internal.h"
 
-static const enum status statuses[] = {
+static const enum exit_status statuses[] = {
     [DIFF_EQUAL] = STATUS_DONE,
     [DIFF_DIFFERENT] = STATUS_DIFFERENT,
     [DIFF_NOTHING_COMPARED] = STATUS_REFUSED,
 };
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     struct selection selection;
     struct buffer out = {0};

@@ -1,4 +1,4 @@
-#include "cli/duration.h"
+#include "cli/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,6 @@
-#include "trace/export.h"
-#include "cli/command.h"
-#include "cli/selection.h"
+#include "cli/internal.h"
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     const char *output = arguments_value(arguments, OPTION_OUTPUT);
     struct selection selection;

@@ -1,8 +1,8 @@
 #include <signal.h>
 #include <string.h>
 
-#include "cli/command.h"
-#include "format/settings.h"
+#include "cli/internal.h"
+#include "settings/settings.h"
 
 #define COMMON_OPTIONS (OPTION_BIT(OPTION_HELP) | OPTION_BIT(OPTION_VERSION))
 
@@ -34,7 +34,7 @@ static void describe_the_rest(struct buffer *out)
                      "2 bad usage or refused input.\n");
 }
 
-static enum status print_help(const struct command *command)
+static enum exit_status print_help(const struct command *command)
 {
     struct buffer out = {0};
     buffer_printf(&out, "Usage: cupatch %s\n", command->usage);
@@ -48,14 +48,14 @@ static enum status print_help(const struct command *command)
     return print_result(&out, STATUS_DONE);
 }
 
-static enum status print_version(void)
+static enum exit_status print_version(void)
 {
     struct buffer out = {0};
     buffer_puts(&out, "cupatch " CUPATCH_VERSION "\n");
     return print_result(&out, STATUS_DONE);
 }
 
-static enum status refuse_usage(const struct command *command, const struct error *error)
+static enum exit_status refuse_usage(const struct command *command, const struct error *error)
 {
     message("%s; see cupatch %s%s--help", error->text, command->name ? command->name : "",
             command->name ? " " : "");
@@ -75,7 +75,7 @@ static bool check_operands(const struct command *command, const struct arguments
     return error_set(error, "%s: one file too many", arguments->operands[command->max_operands]);
 }
 
-static enum status run(const struct command *command, const struct arguments *arguments)
+static enum exit_status run(const struct command *command, const struct arguments *arguments)
 {
     struct error error;
     if (arguments_value(arguments, OPTION_HELP))
@@ -101,10 +101,10 @@ int main(int argc, char **argv)
     int skipped = command->name ? 1 : 0;
     struct arguments arguments;
     struct error error;
-    enum status status = arguments_parse(&arguments, argc - skipped, argv + skipped,
-                                         command->options | COMMON_OPTIONS, &error)
-                           ? run(command, &arguments)
-                           : refuse_usage(command, &error);
+    enum exit_status status = arguments_parse(&arguments, argc - skipped, argv + skipped,
+                                              command->options | COMMON_OPTIONS, &error)
+                                ? run(command, &arguments)
+                                : refuse_usage(command, &error);
     arguments_free(&arguments);
     return (int)status;
 }

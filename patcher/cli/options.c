@@ -1,9 +1,7 @@
-#include "cli/options.h"
+#include "cli/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#include "cli/print.h"
 
 static const struct option_row {
     const char *name;

@@ -1,10 +1,6 @@
 #include <string.h>
 
-#include "cli/command.h"
-#include "cli/describe.h"
-#include "format/settings.h"
-#include "rewrite/rewrite.h"
-#include "trace/progress.h"
+#include "cli/internal.h"
 #include "tree/tree.h"
 
 /* The last value given for a setting wins, and the order of the options leaves no trace. */
@@ -22,7 +18,7 @@ static bool read_settings(const struct arguments *arguments, struct settings *se
     return true;
 }
 
-/* It becomes an element of the loader's search path. */
+/* Checks --runtime-dir, which becomes an element of the loader's search path. */
 static bool read_runtime_dir(const char *given, struct path *folder, struct error *error)
 {
     if (given[0] != '/')
@@ -36,24 +32,23 @@ static bool read_runtime_dir(const char *given, struct path *folder, struct erro
 
 static void describe_routes(struct buffer *out, const struct rewrite_result *result)
 {
-    const struct survey *survey = &result->survey;
-    if (!survey_shows_cuda(survey))
+    const struct cuda_usage *usage = &result->usage;
+    if (!shows_cuda(usage))
         buffer_puts(out, "no sign of CUDA in the file itself; ");
-    if (survey->cudart.copy_count) {
+    if (usage->cudart.versions.count) {
         buffer_puts(out, "static ");
-        describe_runtimes(out, &survey->cudart);
+        describe_cudarts(out, &usage->cudart);
         if (result->entry_count)
             buffer_printf(out, ", %zu entry point%s redirected; ", result->entry_count,
                           plural(result->entry_count));
         else
             buffer_puts(out, ", left alone; ");
     }
-    if (survey->imports.count)
-        buffer_printf(out, "%zu CUDA import%s redirected; ", survey->imports.count,
-                      plural(survey->imports.count));
-    buffer_puts(out, survey_shows_cuda(survey)
-                         ? "driver lookups redirected"
-                         : "its lookups and the libraries it loads are followed");
+    if (usage->imports.count)
+        buffer_printf(out, "%zu CUDA import%s redirected; ", usage->imports.count,
+                      plural(usage->imports.count));
+    buffer_puts(out, shows_cuda(usage) ? "driver lookups redirected"
+                                       : "its lookups and the libraries it loads are followed");
     if (result->replaced_patch)
         buffer_puts(out, "; the earlier patch is replaced");
 }
@@ -66,8 +61,8 @@ static void describe_file(struct buffer *out, const char *name, const struct rew
     buffer_free(&routes);
 }
 
-static enum status print_summary(const struct rewrite_options *options,
-                                 const struct rewrite_result *result, const char *folder)
+static enum exit_status print_summary(const struct rewrite_options *options,
+                                      const struct rewrite_result *result, const char *folder)
 {
     const char *output = options->output ? options->output : options->input;
     struct buffer out = {0};
@@ -82,12 +77,12 @@ static enum status print_summary(const struct rewrite_options *options,
     return print_result(&out, STATUS_DONE);
 }
 
-static enum status patch_file(const struct rewrite_options *options, bool quiet)
+static enum exit_status patch_file(const struct rewrite_options *options, bool quiet)
 {
     struct rewrite_result result = {0};
     struct path folder;
     struct error error;
-    enum status status = STATUS_DONE;
+    enum exit_status status = STATUS_DONE;
     if (rewrite_file(options, &result, &folder, &error)) {
         print_messages(&result.warnings);
         status = quiet ? STATUS_DONE : print_summary(options, &result, folder.text);
@@ -98,13 +93,13 @@ static enum status patch_file(const struct rewrite_options *options, bool quiet)
     return status;
 }
 
-static enum status print_tree(const struct rewrite_options *options, const struct tree *tree)
+static enum exit_status print_tree(const struct rewrite_options *options, const struct tree *tree)
 {
     struct buffer out = {0};
     size_t copied = 0;
     size_t links = 0;
     for (size_t i = 0; i < tree->listing.count; i++) {
-        const struct listed *item = &tree->listing.items[i];
+        const struct listed_file *item = &tree->listing.items[i];
         const struct tree_entry *entry = &tree->entries[i];
         struct path name = path_join(options->output, item->name);
         if (entry->result.patched)
@@ -121,36 +116,29 @@ static enum status print_tree(const struct rewrite_options *options, const struc
     return print_result(&out, STATUS_DONE);
 }
 
-static void show_progress(void *line, double fraction)
-{
-    if (line)
-        progress_update(line, fraction);
-}
-
-static enum status patch_tree(struct rewrite_options options, bool quiet)
+static enum exit_status patch_tree(struct rewrite_options options, bool quiet)
 {
     struct path input = path_without_slashes(options.input);
     struct path output = path_without_slashes(options.output);
     options.input = input.text;
     options.output = output.text;
 
-    struct progress line;
+    struct progress_line line;
     struct tree tree = {0};
     struct error error;
     progress_start(&line, "patching");
-    struct tree_progress progress = {show_progress, quiet ? NULL : &line};
-    bool done = tree_rewrite(&tree, &options, &progress, &error);
+    bool done = tree_rewrite(&tree, &options, quiet ? NULL : &line, &error);
     progress_clear(&line);
     if (done)
         print_messages(&tree.warnings);
-    enum status status = !done ? print_refusal(&error)
-                       : quiet ? STATUS_DONE
-                               : print_tree(&options, &tree);
+    enum exit_status status = !done ? print_refusal(&error)
+                            : quiet ? STATUS_DONE
+                                    : print_tree(&options, &tree);
     tree_free(&tree);
     return status;
 }
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     const char *runtime_dir = arguments_value(arguments, OPTION_RUNTIME_DIR);
     bool quiet = arguments_value(arguments, OPTION_QUIET);
@@ -174,9 +162,9 @@ static enum status run(const struct arguments *arguments)
         && arguments_output(arguments, buffer_text(&default_output), &options.output, &error)
         && read_settings(arguments, &options.settings, &error)
         && (!runtime_dir || read_runtime_dir(runtime_dir, &folder, &error));
-    enum status status = !valid  ? print_refusal(&error)
-                       : is_tree ? patch_tree(options, quiet)
-                                 : patch_file(&options, quiet);
+    enum exit_status status = !valid  ? print_refusal(&error)
+                            : is_tree ? patch_tree(options, quiet)
+                                      : patch_file(&options, quiet);
 
     lines_free(&options.hooks);
     buffer_free(&default_output);

@@ -1,28 +1,15 @@
-#include "cli/print.h"
+#include "cli/internal.h"
 
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/text.h"
-
-void print_line(struct buffer *out, const char *format, ...)
-{
-    struct buffer line = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    buffer_vprintf(&line, format, arguments);
-    va_end(arguments);
-    text_escape(out, buffer_text(&line));
-    buffer_putc(out, '\n');
-    buffer_free(&line);
-}
 
 void print_term(struct buffer *out, const char *term, const char *meaning)
 {
     buffer_printf(out, "  %-22s %s\n", term, meaning);
 }
 
-enum status print_result(struct buffer *out, enum status status)
+enum exit_status print_result(struct buffer *out, enum exit_status status)
 {
     if (out->failed || !write_all(STDOUT_FILENO, out->data, out->size)) {
         message("cannot write the result: %m");
@@ -38,8 +25,27 @@ void print_messages(const struct lines *lines)
         message("%s", line);
 }
 
-enum status print_refusal(const struct error *error)
+enum exit_status print_refusal(const struct error *error)
 {
     message("%s", error->text);
     return STATUS_REFUSED;
+}
+
+void describe_version(struct buffer *out, unsigned version)
+{
+    if (version)
+        buffer_printf(out, "%u.%u", version / 1000, version % 1000 / 10);
+    else
+        buffer_puts(out, "(unknown version)");
+}
+
+void describe_cudarts(struct buffer *out, const struct cudart_search *cudart)
+{
+    buffer_puts(out, "CUDA ");
+    for (size_t i = 0; i < cudart->versions.count; i++) {
+        if (i > 0)
+            buffer_puts(out, i + 1 < cudart->versions.count ? ", " : " and ");
+        describe_version(out, cudart->versions.items[i]);
+    }
+    buffer_printf(out, " runtime%s", plural(cudart->versions.count));
 }

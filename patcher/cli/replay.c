@@ -1,9 +1,9 @@
 /* replay and extract: a helper program does their work, since it must own its address space. */
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "format/replay_request.h"
-#include "rewrite/output.h"
+#include "cli/internal.h"
+#include "files/output.h"
+#include "replay/request.h"
 
 static const enum option_id option_of_word[REPLAY_WORD_COUNT] = {
     [REPLAY_LIST] = OPTION_LIST,     [REPLAY_JSON] = OPTION_JSON,
@@ -12,7 +12,7 @@ static const enum option_id option_of_word[REPLAY_WORD_COUNT] = {
     [REPLAY_OUTPUT] = OPTION_OUTPUT,
 };
 
-static enum status start_helper(const struct arguments *arguments)
+static enum exit_status start_helper(const struct arguments *arguments)
 {
     struct path helper = path_installed(REPLAY_HELPER);
     const char *words[REPLAY_WORD_COUNT + 1] = {helper.text, arguments->operands[0]};
@@ -28,7 +28,7 @@ static enum status start_helper(const struct arguments *arguments)
     return print_refusal(&error);
 }
 
-static enum status run_extract(const struct arguments *arguments)
+static enum exit_status run_extract(const struct arguments *arguments)
 {
     const char *launch = arguments_value(arguments, OPTION_LAUNCH);
     const char *output = arguments_value(arguments, OPTION_OUTPUT);

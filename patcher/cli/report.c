@@ -1,7 +1,6 @@
-#include "trace/report.h"
-#include "cli/command.h"
+#include "cli/internal.h"
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     struct buffer out = {0};
     struct error error;

@@ -1,7 +1,7 @@
-#include "rewrite/restore.h"
-#include "cli/command.h"
+#include "cli/internal.h"
+#include "rewrite/rewrite.h"
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     const char *input = arguments->operands[0];
     const char *output = NULL;

@@ -1,7 +1,6 @@
-#include "cli/selection.h"
+#include "cli/internal.h"
 
 #include "api/filter.h"
-#include "cli/duration.h"
 
 bool selection_options(const struct arguments *arguments, struct selection *selection,
                        struct error *error)

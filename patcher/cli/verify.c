@@ -1,28 +1,30 @@
-#include "rewrite/verify.h"
-#include "cli/command.h"
+#include "inspect/verify.h"
+#include "cli/internal.h"
 
-static enum status print_verdict(const char *path, const struct verdict *verdict, bool quiet)
+static enum exit_status print_verdict(const char *path, const struct verification *checks,
+                                      bool quiet)
 {
     struct buffer out = {0};
-    for (const char *line = NULL; (line = lines_next(&verdict->problems, line));)
+    for (const char *line = NULL; (line = lines_next(&checks->problems, line));)
         message("%s: %s", path, line);
     if (!quiet) {
-        print_line(&out, "%s: %s", path, verdict->problems.count ? "FAILED" : "verified");
-        for (const char *line = NULL; (line = lines_next(&verdict->passed, line));)
+        print_line(&out, "%s: %s", path, checks->problems.count ? "FAILED" : "verified");
+        for (const char *line = NULL; (line = lines_next(&checks->passed, line));)
             print_line(&out, "  %s", line);
     }
-    return print_result(&out, verdict->problems.count ? STATUS_DIFFERENT : STATUS_DONE);
+    return print_result(&out, checks->problems.count ? STATUS_DIFFERENT : STATUS_DONE);
 }
 
-static enum status run(const struct arguments *arguments)
+static enum exit_status run(const struct arguments *arguments)
 {
     const char *path = arguments->operands[0];
-    struct verdict verdict = {0};
+    struct verification checks = {0};
     struct error error;
-    enum status status = verify_file(path, &verdict, &error)
-                           ? print_verdict(path, &verdict, arguments_value(arguments, OPTION_QUIET))
-                           : print_refusal(&error);
-    verdict_free(&verdict);
+    enum exit_status status =
+        verify_file(path, &checks, &error)
+            ? print_verdict(path, &checks, arguments_value(arguments, OPTION_QUIET))
+            : print_refusal(&error);
+    verification_free(&checks);
     return status;
 }
 

@@ -1,4 +1,4 @@
-#include "compare/binary.h"
+#include "compare/internal.h"
 
 #include <string.h>
 #include <unistd.h>

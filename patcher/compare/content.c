@@ -1,4 +1,4 @@
-#include "compare/content.h"
+#include "compare/internal.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -6,14 +6,14 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "compare/binary.h"
+#include "files/file_io.h"
 
 #define PIECE_LIMIT 65536 /* a longer line is compared in pieces, and ignored by its first */
 #define CONTEXT_LINES 3
 #define SHOWN_BYTES 160
 #define HEX_BYTES 16
 
-struct side {
+struct compared_file {
     int fd;
     bool failed;
     char block[2 * PIECE_LIMIT + 1];
@@ -30,14 +30,14 @@ struct side {
     uint64_t ignored_lines;
 };
 
-struct context {
+struct recent_lines {
     char lines[CONTEXT_LINES][SHOWN_BYTES + 1];
     size_t sizes[CONTEXT_LINES];
     uint64_t count;
     bool binary;
 };
 
-static void refill(struct side *side)
+static void refill(struct compared_file *side)
 {
     if (side->drained || side->end - side->start >= PIECE_LIMIT)
         return;
@@ -65,7 +65,7 @@ static const char *find_line_end(const char *text, size_t size, bool at_return)
 }
 
 /* `ignore` is NULL where nothing is to be dropped. */
-static void next_piece(struct side *side, const struct ignore *ignore)
+static void next_piece(struct compared_file *side, const struct ignore *ignore)
 {
     do {
         refill(side);
@@ -86,12 +86,12 @@ static void next_piece(struct side *side, const struct ignore *ignore)
     } while (side->ignoring && side->size > 0);
 }
 
-static void remember(struct context *context, const struct side *side)
+static void remember(struct recent_lines *recent, const struct compared_file *side)
 {
-    size_t slot = context->count++ % CONTEXT_LINES;
-    memcpy(context->lines[slot], side->piece, side->size < SHOWN_BYTES ? side->size : SHOWN_BYTES);
-    context->sizes[slot] = side->size;
-    context->binary = context->binary || memchr(side->piece, '\0', side->size);
+    size_t slot = recent->count++ % CONTEXT_LINES;
+    memcpy(recent->lines[slot], side->piece, side->size < SHOWN_BYTES ? side->size : SHOWN_BYTES);
+    recent->sizes[slot] = side->size;
+    recent->binary = recent->binary || memchr(side->piece, '\0', side->size);
 }
 
 static void show_line(struct buffer *out, char mark, const char *line, size_t size, size_t from)
@@ -110,24 +110,23 @@ static void show_line(struct buffer *out, char mark, const char *line, size_t si
     buffer_putc(out, '\n');
 }
 
-static void show_text(struct buffer *out, const struct context *context, const struct side *sides,
-                      size_t at)
+static void show_text(struct buffer *out, const struct recent_lines *recent,
+                      const struct compared_file *sides, size_t at)
 {
     buffer_printf(out, " at line %" PRIu64, sides[0].line);
     if (sides[1].line != sides[0].line)
         buffer_printf(out, " (against line %" PRIu64 ")", sides[1].line);
     buffer_puts(out, ":\n");
-    uint64_t i = context->count > CONTEXT_LINES ? context->count - CONTEXT_LINES : 0;
-    for (; i < context->count; i++)
-        show_line(out, ' ', context->lines[i % CONTEXT_LINES], context->sizes[i % CONTEXT_LINES],
-                  0);
+    uint64_t i = recent->count > CONTEXT_LINES ? recent->count - CONTEXT_LINES : 0;
+    for (; i < recent->count; i++)
+        show_line(out, ' ', recent->lines[i % CONTEXT_LINES], recent->sizes[i % CONTEXT_LINES], 0);
 
     size_t from = at >= SHOWN_BYTES * 3 / 4 ? at - SHOWN_BYTES / 2 : 0;
     show_line(out, '-', sides[0].piece, sides[0].size, from);
     show_line(out, '+', sides[1].piece, sides[1].size, from);
 }
 
-static void show_bytes(struct buffer *out, char mark, const struct side *side, size_t at)
+static void show_bytes(struct buffer *out, char mark, const struct compared_file *side, size_t at)
 {
     unsigned char bytes[HEX_BYTES];
     uint64_t offset = side->offset + at;
@@ -139,14 +138,15 @@ static void show_bytes(struct buffer *out, char mark, const struct side *side, s
     buffer_puts(out, count < HEX_BYTES ? " (the end)\n" : "\n");
 }
 
-static void show(struct buffer *out, const struct context *context, const struct side *sides)
+static void show(struct buffer *out, const struct recent_lines *recent,
+                 const struct compared_file *sides)
 {
     size_t at = 0;
     while (at < sides[0].size && at < sides[1].size && sides[0].piece[at] == sides[1].piece[at])
         at++;
-    if (!context->binary && !memchr(sides[0].piece, '\0', sides[0].size)
+    if (!recent->binary && !memchr(sides[0].piece, '\0', sides[0].size)
         && !memchr(sides[1].piece, '\0', sides[1].size)) {
-        show_text(out, context, sides, at);
+        show_text(out, recent, sides, at);
         return;
     }
     buffer_printf(out, " at offset %" PRIu64 ":\n", sides[0].offset + at);
@@ -154,15 +154,16 @@ static void show(struct buffer *out, const struct context *context, const struct
     show_bytes(out, '+', &sides[1], at);
 }
 
-static void scan(struct side *sides, const struct ignore *ignore, struct difference *difference)
+static void scan(struct compared_file *sides, const struct ignore *ignore,
+                 struct content_difference *difference)
 {
-    bool has_patterns = ignore->patterns.size > 0;
+    bool has_patterns = ignore->patterns.count > 0;
     difference->patterns_unused =
         has_patterns && (file_is_binary(sides[0].fd) || file_is_binary(sides[1].fd));
     if (!has_patterns || difference->patterns_unused)
         ignore = NULL;
 
-    struct context context = {.binary = difference->patterns_unused};
+    struct recent_lines recent = {.binary = difference->patterns_unused};
     for (;;) {
         next_piece(&sides[0], ignore);
         next_piece(&sides[1], ignore);
@@ -170,19 +171,19 @@ static void scan(struct side *sides, const struct ignore *ignore, struct differe
                          || memcmp(sides[0].piece, sides[1].piece, sides[0].size) != 0;
         if (difference->found || sides[0].size == 0)
             break;
-        remember(&context, &sides[0]);
+        remember(&recent, &sides[0]);
     }
-    difference->equal_lines = context.count;
+    difference->equal_lines = recent.count;
     difference->ignored_lines[0] = sides[0].ignored_lines;
     difference->ignored_lines[1] = sides[1].ignored_lines;
     if (difference->found)
-        show(&difference->text, &context, sides);
+        show(&difference->text, &recent, sides);
 }
 
 bool content_compare(const char *first, const char *second, const struct ignore *ignore,
-                     struct difference *difference, struct error *error)
+                     struct content_difference *difference, struct error *error)
 {
-    struct side sides[] = {
+    struct compared_file sides[] = {
         {.fd = open(first, O_RDONLY | O_CLOEXEC)},
         {.fd = open(second, O_RDONLY | O_CLOEXEC)},
     };
@@ -191,8 +192,7 @@ bool content_compare(const char *first, const char *second, const struct ignore 
         scan(sides, ignore, difference);
     bool done = (opened && !sides[0].failed && !sides[1].failed)
              || error_set(error, "cannot read %s and %s: %m", first, second);
-    for (size_t i = 0; i < COUNT_OF(sides); i++)
-        if (sides[i].fd >= 0)
-            close(sides[i].fd);
+    close_fd(&sides[0].fd);
+    close_fd(&sides[1].fd);
     return done;
 }

@@ -1,4 +1,4 @@
-#include "compare/count.h"
+#include "compare/internal.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -6,9 +6,8 @@
 
 #include "api/filter.h"
 #include "base/text.h"
-#include "format/settings.h"
-#include "format/trace_reader.h"
-#include "rewrite/paths.h"
+#include "format/trace/reader.h"
+#include "settings/settings.h"
 
 #define EXTENSION ".trace"
 #define TRACE_LIMIT "1M"

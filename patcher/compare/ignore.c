@@ -1,9 +1,6 @@
-#include "compare/ignore.h"
+#include "compare/compare.h"
 
-#include <regex.h>
-#include <string.h>
-
-/* regcomp would silently take these for a plain letter. */
+/* Perl's escapes, which regcomp would silently take for a plain letter. */
 static const struct escape {
     char letter;
     const char *alone;
@@ -43,7 +40,7 @@ bool ignore_add(struct ignore *ignore, const char *pattern, struct error *error)
         return error_set(error, "--ignore: an empty pattern would drop every line; give one");
     struct buffer plain = {0};
     translate(&plain, pattern);
-    regex_t *regex = buffer_extend(&ignore->patterns, sizeof *regex);
+    regex_t *regex = array_extend(&ignore->patterns, 1);
     int failure = regex ? regcomp(regex, buffer_text(&plain), REG_EXTENDED | REG_NOSUB) : 0;
     buffer_free(&plain);
     if (!failure)
@@ -51,18 +48,17 @@ bool ignore_add(struct ignore *ignore, const char *pattern, struct error *error)
 
     char cause[128];
     regerror(failure, regex, cause, sizeof cause);
-    buffer_truncate(&ignore->patterns, ignore->patterns.size - sizeof *regex);
+    ignore->patterns.count--;
     return error_set(error, "--ignore %s: %s; give an extended regular expression", pattern, cause);
 }
 
 bool ignore_matches(const struct ignore *ignore, const char *line, size_t size)
 {
-    const regex_t *patterns = (const regex_t *)ignore->patterns.data;
     size -= size > 0 && line[size - 1] == '\n';
     size -= size > 0 && line[size - 1] == '\r';
-    for (size_t i = 0; i < ignore->patterns.size / sizeof *patterns; i++) {
+    for (size_t i = 0; i < ignore->patterns.count; i++) {
         regmatch_t range = {.rm_eo = (regoff_t)size};
-        if (regexec(&patterns[i], line, 1, &range, REG_STARTEND) == 0)
+        if (regexec(&ignore->patterns.items[i], line, 1, &range, REG_STARTEND) == 0)
             return true;
     }
     return false;
@@ -70,8 +66,7 @@ bool ignore_matches(const struct ignore *ignore, const char *line, size_t size)
 
 void ignore_free(struct ignore *ignore)
 {
-    regex_t *patterns = (regex_t *)ignore->patterns.data;
-    for (size_t i = 0; i < ignore->patterns.size / sizeof *patterns; i++)
-        regfree(&patterns[i]);
-    buffer_free(&ignore->patterns);
+    ARRAY_EACH (pattern, &ignore->patterns)
+        regfree(pattern);
+    array_free(&ignore->patterns);
 }

@@ -1,4 +1,4 @@
-#include "compare/process.h"
+#include "compare/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,21 +8,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/io.h"
+#include "files/file_io.h"
 
 /* For a launcher to stop its workers after SIGTERM, or for children to finish their output. */
 #define GRACE_NS UINT64_C(2000000000)
 #define NEVER UINT64_MAX
-#define STREAMS 2
+#define OUTPUTS 2
 
-struct child {
-    const struct process_plan *plan;
+struct child_process {
+    const struct process_options *options;
     struct process_result *result;
     pid_t pid;
-    int pipes[STREAMS][2];
-    int files[STREAMS];
+    int pipes[OUTPUTS][2];
+    int files[OUTPUTS];
     uint64_t start, deadline;
     bool exited;
     bool stopping;
@@ -38,7 +38,7 @@ bool signals_hold(struct held_signals *signals, struct error *error)
         if (sigaction(ending[i], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
             sigaddset(&held, ending[i]);
 
-    /* Where it is ignored, a child's status is thrown away. */
+    /* If SIGCHLD was inherited as ignored, a child's status would be thrown away. */
     signal(SIGCHLD, SIG_DFL);
     sigaddset(&held, SIGCHLD);
     *signals = (struct held_signals){.fd = fd_move_aside(signalfd(-1, &held, SFD_CLOEXEC))};
@@ -48,17 +48,16 @@ bool signals_hold(struct held_signals *signals, struct error *error)
 
 void signals_release(struct held_signals *signals)
 {
-    if (signals->fd >= 0)
-        close(signals->fd);
+    close_fd(&signals->fd);
     sigprocmask(SIG_SETMASK, &signals->old_mask, NULL);
     if (signals->received)
         raise(signals->received);
 }
 
-static bool open_outputs(struct child *child, struct error *error)
+static bool open_outputs(struct child_process *child, struct error *error)
 {
-    for (int i = 0; i < STREAMS; i++) {
-        const char *path = child->plan->output_paths[i];
+    for (int i = 0; i < OUTPUTS; i++) {
+        const char *path = child->options->output_paths[i];
         child->files[i] = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
         if (child->files[i] < 0 || pipe2(child->pipes[i], O_CLOEXEC) != 0)
             return error_set(error, "%s: %m", path);
@@ -66,35 +65,29 @@ static bool open_outputs(struct child *child, struct error *error)
     return true;
 }
 
-static _Noreturn void become_program(const struct child *child, int input, int report)
+static _Noreturn void become_program(const struct child_process *child, int input, int report)
 {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    sigprocmask(SIG_SETMASK, &child->plan->signals->old_mask, NULL);
+    sigprocmask(SIG_SETMASK, &child->options->signals->old_mask, NULL);
     if (dup2(input, STDIN_FILENO) >= 0 && dup2(child->pipes[0][1], STDOUT_FILENO) >= 0
         && dup2(child->pipes[1][1], STDERR_FILENO) >= 0)
-        execvp(child->plan->program, (char *const *)child->plan->argv);
+        execvp(child->options->program, (char *const *)child->options->argv);
     int cause = errno;
     write_all(report, &cause, sizeof cause);
     _exit(127);
 }
 
-static void close_fd(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
-static bool start(struct child *child, struct error *error)
+static bool start(struct child_process *child, struct error *error)
 {
     int report[2];
-    int input = input_begin_run(child->plan->input);
+    int input = stdin_begin_run(child->options->input);
     if (input < 0 || pipe2(report, O_CLOEXEC) != 0)
         return error_set(error, "cannot pass on the standard input: %m");
 
     child->start = clock_nanoseconds();
-    child->deadline = child->plan->timeout_ns ? child->start + child->plan->timeout_ns : NEVER;
+    child->deadline =
+        child->options->timeout_ns ? child->start + child->options->timeout_ns : NEVER;
     child->pid = fork();
     if (child->pid == 0)
         become_program(child, input, report[1]);
@@ -103,13 +96,13 @@ static bool start(struct child *child, struct error *error)
     close(report[1]);
     bool started = read(report[0], &cause, sizeof cause) == 0 && cause == 0;
     close(report[0]);
-    for (int i = 0; i < STREAMS; i++)
+    for (int i = 0; i < OUTPUTS; i++)
         close_fd(&child->pipes[i][1]);
     errno = cause;
-    return started || error_set(error, "%s: cannot run it: %m", child->plan->program);
+    return started || error_set(error, "%s: cannot run it: %m", child->options->program);
 }
 
-static void ask_to_stop(struct child *child)
+static void ask_to_stop(struct child_process *child)
 {
     if (child->stopping)
         return;
@@ -119,13 +112,13 @@ static void ask_to_stop(struct child *child)
 }
 
 /* The child is not reaped yet, so that its group's number cannot pass to another. */
-static void take_signal(struct child *child)
+static void take_signal(struct child_process *child)
 {
     struct signalfd_siginfo received;
     siginfo_t ended = {0};
-    if (read(child->plan->signals->fd, &received, sizeof received) == sizeof received
+    if (read(child->options->signals->fd, &received, sizeof received) == sizeof received
         && received.ssi_signo != SIGCHLD) {
-        child->plan->signals->received = (int)received.ssi_signo;
+        child->options->signals->received = (int)received.ssi_signo;
         ask_to_stop(child);
     }
     waitid(P_PID, (id_t)child->pid, &ended, WEXITED | WNOHANG | WNOWAIT);
@@ -136,23 +129,23 @@ static void take_signal(struct child *child)
     }
 }
 
-static bool collect(struct child *child, int stream)
+static bool collect(struct child_process *child, int output)
 {
     char block[65536];
-    ssize_t count = read(child->pipes[stream][0], block, sizeof block);
+    ssize_t count = read(child->pipes[output][0], block, sizeof block);
     if (count <= 0)
-        close_fd(&child->pipes[stream][0]);
-    return count <= 0 || write_all(child->files[stream], block, (size_t)count);
+        close_fd(&child->pipes[output][0]);
+    return count <= 0 || write_all(child->files[output], block, (size_t)count);
 }
 
 /* On failure errno has the cause. */
-static bool serve(struct child *child, uint64_t patience_ns)
+static bool serve(struct child_process *child, uint64_t patience_ns)
 {
     struct pollfd waits[] = {
         {.fd = child->pipes[0][0], .events = POLLIN},
         {.fd = child->pipes[1][0], .events = POLLIN},
-        {.fd = child->plan->signals->fd, .events = POLLIN},
-        input_wait(child->plan->input),
+        {.fd = child->options->signals->fd, .events = POLLIN},
+        stdin_wait(child->options->input),
     };
     uint64_t milliseconds = patience_ns / 1000000 + 1;
     if (poll(waits, COUNT_OF(waits), milliseconds < INT_MAX ? (int)milliseconds : INT_MAX) < 0)
@@ -160,16 +153,16 @@ static bool serve(struct child *child, uint64_t patience_ns)
     if (waits[2].revents)
         take_signal(child);
     return (!waits[0].revents || collect(child, 0)) && (!waits[1].revents || collect(child, 1))
-        && (!waits[3].revents || input_feed(child->plan->input));
+        && (!waits[3].revents || stdin_feed(child->options->input));
 }
 
-static bool watch(struct child *child, struct error *error)
+static bool watch(struct child_process *child, struct error *error)
 {
     while (!child->exited || child->pipes[0][0] >= 0 || child->pipes[1][0] >= 0) {
         uint64_t now = clock_nanoseconds();
         if (!serve(child, now < child->deadline ? child->deadline - now : 0))
             return error_set(error, "%s: %m; set TMPDIR to a folder with more room",
-                             child->plan->output_paths[0]);
+                             child->options->output_paths[0]);
         if (now < child->deadline)
             continue;
         if (child->exited || child->stopping) {
@@ -179,29 +172,30 @@ static bool watch(struct child *child, struct error *error)
         child->result->timed_out = true;
         ask_to_stop(child);
     }
-    return !child->plan->signals->received || error_set(error, "interrupted");
+    return !child->options->signals->received || error_set(error, "interrupted");
 }
 
-static void finish(struct child *child)
+static void finish(struct child_process *child)
 {
     if (child->pid > 0) {
         kill(-child->pid, SIGKILL);
         waitpid(child->pid, &child->result->status, 0);
     }
     if (child->result->timed_out)
-        child->result->duration_ns = child->plan->timeout_ns;
-    input_end_run(child->plan->input);
-    for (int i = 0; i < STREAMS; i++) {
+        child->result->duration_ns = child->options->timeout_ns;
+    stdin_end_run(child->options->input);
+    for (int i = 0; i < OUTPUTS; i++) {
         close_fd(&child->pipes[i][0]);
         close_fd(&child->pipes[i][1]);
         close_fd(&child->files[i]);
     }
 }
 
-bool process_run(const struct process_plan *plan, struct process_result *result,
+bool process_run(const struct process_options *options, struct process_result *result,
                  struct error *error)
 {
-    struct child child = {plan, result, .pipes = {{-1, -1}, {-1, -1}}, .files = {-1, -1}};
+    struct child_process child = {options, result, .pipes = {{-1, -1}, {-1, -1}},
+                                  .files = {-1, -1}};
     *result = (struct process_result){0};
     bool done = open_outputs(&child, error) && start(&child, error) && watch(&child, error);
     finish(&child);

@@ -1,4 +1,4 @@
-#include "compare/watched.h"
+#include "compare/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/path.h"
-#include "rewrite/stream.h"
+#include "files/file_io.h"
 
 /* The coarsest clock of a common file system. */
 #define TICK_SECONDS 2
@@ -15,18 +15,11 @@
 /* An existing file is written in place, which keeps its owner and its other names. Sets errno. */
 static bool copy_file(const char *from, const char *to)
 {
-    struct stat status;
     int source = open(from, O_RDONLY | O_CLOEXEC);
-    int target = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool done = target >= 0 && fstat(source, &status) == 0
-             && stream_copy(source, target, (uint64_t)status.st_size);
-    int cause = errno;
-    if (source >= 0)
-        close(source);
-    if (target >= 0 && close(target) != 0)
-        return false;
-    errno = cause;
-    return done;
+    int copy = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool done = copy >= 0 && file_copy_all(source, copy);
+    close_fd(&source);
+    return copy >= 0 && close(copy) == 0 && done;
 }
 
 static bool keep_copy(const char *path, const struct stat *status, const char *copy,
@@ -45,33 +38,23 @@ static bool cut_last_name(struct path *path)
     return path->text[0] != '\0';
 }
 
-static struct path copy_of(const char *text)
-{
-    return path_join(".", text);
-}
-
-static struct path link_text(const char *path)
-{
-    struct path link = {0};
-    return readlink(path, link.text, sizeof link.text - 1) > 0 ? link : (struct path){0};
-}
-
-bool watched_save(struct watched *file, const char *path, const char *backup, struct error *error)
+bool watched_save(struct watched_file *file, const char *path, const char *backup,
+                  struct error *error)
 {
     struct stat status;
-    struct path folder = copy_of(path);
+    struct path folder = path_of(path);
     while (cut_last_name(&folder) && lstat(folder.text, &status) != 0) {
     }
-    *file = (struct watched){path, copy_of(backup), .old_folders = strlen(folder.text)};
-    file->link = link_text(path);
-    file->target = path_real(path);
+    *file = (struct watched_file){path, path_of(backup), .old_folders = strlen(folder.text)};
+    file->link = path_of_link(path);
+    file->real = path_real(path);
     file->existed = stat(path, &file->found) == 0;
     if (file->existed)
         return keep_copy(path, &file->found, backup, error);
     return errno == ENOENT || error_set(error, "%s: %m", path);
 }
 
-static void set_times(const struct watched *file, time_t seconds_earlier)
+static void set_times(const struct watched_file *file, time_t seconds_earlier)
 {
     struct timespec times[] = {file->found.st_atim, file->found.st_mtim};
     times[1].tv_sec -= seconds_earlier;
@@ -79,67 +62,66 @@ static void set_times(const struct watched *file, time_t seconds_earlier)
 }
 
 /* A fresh file is made to look older, or a write within the same tick would not show. */
-void watched_offer(struct watched *file)
+void watched_prepare(struct watched_file *file)
 {
     if (file->existed && time(NULL) - file->found.st_mtime <= TICK_SECONDS)
         set_times(file, TICK_SECONDS);
-    if (stat(file->path, &file->offered) != 0)
-        file->offered = (struct stat){0};
+    if (stat(file->path, &file->prepared) != 0)
+        file->prepared = (struct stat){0};
 }
 
-static bool is_untouched(const struct watched *file, const struct stat *now)
+static bool is_untouched(const struct watched_file *file, const struct stat *now)
 {
-    const struct stat *then = &file->offered;
-    return same_file(now, then) && now->st_size == then->st_size
-        && memcmp(&now->st_mtim, &then->st_mtim, sizeof now->st_mtim) == 0;
+    return same_file(now, &file->prepared) && same_version(now, &file->prepared);
 }
 
-bool watched_collect(const struct watched *file, const char *copy, enum file_fate *fate,
+bool watched_collect(const struct watched_file *file, const char *copy, enum file_state *state,
                      struct error *error)
 {
     struct stat status;
-    *fate = FILE_MISSING;
+    *state = FILE_MISSING;
     if (stat(file->path, &status) != 0)
         return errno == ENOENT || error_set(error, "%s: %m", file->path);
-    *fate = is_untouched(file, &status) ? FILE_UNTOUCHED : FILE_WRITTEN;
+    *state = is_untouched(file, &status) ? FILE_UNTOUCHED : FILE_WRITTEN;
     return keep_copy(file->path, &status, copy, error);
 }
 
-/* The folders go too, where the run made them for this alone: it may insist on making them. */
-static bool remove_new(const struct watched *file, struct error *error)
+/* Removes a file that the run made, and the folders that were made for it alone, since the next run
+ * may insist on making them. */
+static bool remove_new(const struct watched_file *file, struct error *error)
 {
     struct stat status;
-    struct path path = file->link.text[0] ? path_real(file->path) : copy_of(file->path);
+    struct path path = file->link.text[0] ? path_real(file->path) : path_of(file->path);
     bool is_there = stat(path.text, &status) == 0 && S_ISREG(status.st_mode);
     if (is_there && unlink(path.text) != 0)
         return error_set(error, "%s: cannot remove it before the next run: %m", file->path);
 
-    path = copy_of(file->path);
+    path = path_of(file->path);
     while (cut_last_name(&path) && strlen(path.text) > file->old_folders && rmdir(path.text) == 0) {
     }
     return true;
 }
 
-static bool put_back(const struct watched *file)
+static bool put_back(const struct watched_file *file)
 {
     struct stat status;
-    struct path path = file->target;
+    struct path path = file->real;
     bool exists = lstat(path.text, &status) == 0;
     if (exists && is_untouched(file, &status)
-        && memcmp(&status.st_ctim, &file->offered.st_ctim, sizeof status.st_ctim) == 0)
+        && memcmp(&status.st_ctim, &file->prepared.st_ctim, sizeof status.st_ctim) == 0)
         return true;
 
     /* What the run has put in its place may be a link to some other file. */
-    if (exists && !same_file(&status, &file->offered))
+    if (exists && !same_file(&status, &file->prepared))
         unlink(path.text);
     else if (exists)
         chmod(path.text, status.st_mode | S_IWUSR);
     return path_make_parents(path.text) && copy_file(file->backup.text, path.text);
 }
 
-bool watched_restore(const struct watched *file, struct error *error)
+bool watched_restore(const struct watched_file *file, struct error *error)
 {
-    struct path link = link_text(file->path);
+    struct path link = path_of_link(file->path);
     if (file->link.text[0] && strcmp(link.text, file->link.text) != 0) {
         unlink(file->path);
         if (symlink(file->link.text, file->path) != 0)

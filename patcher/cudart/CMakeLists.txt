@@ -1,2 +1,2 @@
 add_library(cupatch_cudart STATIC constructors.c find.c finder.c named.c nameless.c version.c)
-target_link_libraries(cupatch_cudart PUBLIC cupatch_elf cupatch_x86)
+target_link_libraries(cupatch_cudart PUBLIC cupatch_elf)

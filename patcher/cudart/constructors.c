@@ -1,9 +1,6 @@
-#include "cudart/constructors.h"
+#include "cudart/internal.h"
 
 #include "base/text.h"
-#include "elf/relocations.h"
-#include "elf/symbols.h"
-#include "x86/scan.h"
 
 #define FATBIN_WRAPPER_MAGIC 0x466243b1
 
@@ -12,17 +9,17 @@ enum {
     DEEPEST_CALL = 2,
     LARGEST_FORWARDER = 96,
     ARGUMENT_REACH = 32, /* bytes between a wrapper's address being taken and its use */
-    MOST_FUNCTIONS = 8192,
+    MAX_FUNCTIONS = 8192,
     FUNCTIONS_PER_RELEASE = 16,
 };
 
-enum verdict {
-    SILENT,
+enum agreement {
+    NO_EVIDENCE,
     AGREES,
     DISAGREES
 };
 
-struct inquiry {
+struct constructor_check {
     const struct finder *finder;
     const struct registration *registration;
     size_t visited;
@@ -36,93 +33,94 @@ static bool is_wrapper(const struct elf_image *image, uint64_t address)
 }
 
 /* Whether a wrapper's address is taken just before offset `to`, and not before `from`. */
-static bool takes_wrapper(const struct elf_image *image, struct x86_code code, size_t from,
+static bool takes_wrapper(const struct elf_image *image, struct machine_code code, size_t from,
                           size_t to)
 {
     if (to - from > ARGUMENT_REACH)
         from = to - ARGUMENT_REACH;
-    unsigned kinds = X86_HINT_ADDRESS | (image->header.e_type == ET_EXEC ? X86_HINT_ABSOLUTE : 0);
-    struct x86_scan scan =
-        x86_scan((struct x86_code){code.bytes + from, code.address + from, to - from}, kinds);
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);)
+    unsigned kinds = HINT_ADDRESS | (image->header.e_type == ET_EXEC ? HINT_ABSOLUTE : 0);
+    struct machine_code before = {code.bytes + from, code.address + from, to - from};
+    for (struct code_hint hint = {0}; image->arch->next_hint(before, kinds, &hint);)
         if (is_wrapper(image, hint.target))
             return true;
     return false;
 }
 
-/* The first call into the runtime after a wrapper must be `begin`; `undo` must not end the work. */
-static enum verdict judge(const struct inquiry *inquiry, struct x86_code code)
+/* Checks one function: its first call into cudart after it takes a wrapper must be to `begin`, and
+ * it must not then call `undo` in place of `end`. */
+static enum agreement check_calls(const struct constructor_check *check, struct machine_code code)
 {
-    const struct registration *expected = inquiry->registration;
-    struct x86_scan scan = x86_scan(code, X86_HINT_CALL | X86_HINT_JUMP);
-    enum verdict verdict = SILENT;
+    const struct finder *finder = check->finder;
+    const struct registration *expected = check->registration;
+    enum agreement agreement = NO_EVIDENCE;
     size_t previous = 0;
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);) {
+    for (struct code_hint hint = {0};
+         finder->arch->next_hint(code, HINT_CALL | HINT_JUMP, &hint);) {
         if (hint.target < expected->lowest || hint.target > expected->highest
-            || !finder_code_at(inquiry->finder, hint.target).size)
+            || !finder_code_at(finder, hint.target).size)
             continue;
-        if (verdict == SILENT && takes_wrapper(inquiry->finder->image, code, previous, hint.offset))
-            verdict = hint.target == expected->begin ? AGREES : DISAGREES;
-        else if (verdict == AGREES && hint.target == expected->undo)
+        if (agreement == NO_EVIDENCE && takes_wrapper(finder->image, code, previous, hint.offset))
+            agreement = hint.target == expected->begin ? AGREES : DISAGREES;
+        else if (agreement == AGREES && hint.target == expected->undo)
             return DISAGREES;
-        else if (verdict == AGREES && hint.target == expected->end)
+        else if (agreement == AGREES && hint.target == expected->end)
             return AGREES;
         previous = hint.offset;
     }
-    return verdict;
+    return agreement;
 }
 
-static enum verdict ask(struct inquiry *inquiry, uint64_t address, unsigned depth)
+static enum agreement check_function(struct constructor_check *check, uint64_t address,
+                                     unsigned depth)
 {
-    const struct finder *finder = inquiry->finder;
-    struct x86_code code = finder_code_at(finder, address);
-    if (!code.size || inquiry->visited >= MOST_FUNCTIONS)
-        return SILENT;
-    if (++inquiry->visited % FUNCTIONS_PER_RELEASE == 0)
+    const struct finder *finder = check->finder;
+    struct machine_code code = finder_code_at(finder, address);
+    if (!code.size || check->visited >= MAX_FUNCTIONS)
+        return NO_EVIDENCE;
+    if (++check->visited % FUNCTIONS_PER_RELEASE == 0)
         elf_release(finder->image);
 
-    enum verdict verdict = judge(inquiry, code);
+    enum agreement agreement = check_calls(check, code);
     if (depth == DEEPEST_CALL || code.size > LARGEST_FORWARDER)
-        return verdict;
-    struct x86_scan scan = x86_scan(code, X86_HINT_CALL | X86_HINT_JUMP);
-    for (struct x86_hint hint; verdict == SILENT && x86_next_hint(&scan, &hint);)
+        return agreement;
+    for (struct code_hint hint = {0};
+         agreement == NO_EVIDENCE && finder->arch->next_hint(code, HINT_CALL | HINT_JUMP, &hint);)
         if (hint.target - code.address >= code.size)
-            verdict = ask(inquiry, hint.target, depth + 1);
-    return verdict;
+            agreement = check_function(check, hint.target, depth + 1);
+    return agreement;
 }
 
-static enum verdict ask_constructors(struct inquiry *inquiry)
+static enum agreement check_init_array(struct constructor_check *check)
 {
-    const struct elf_image *image = inquiry->finder->image;
+    const struct elf_image *image = check->finder->image;
     uint64_t array = elf_dynamic_value(image, DT_INIT_ARRAY);
     uint64_t count = elf_dynamic_value(image, DT_INIT_ARRAYSZ) / sizeof array;
-    enum verdict verdict = SILENT;
-    for (uint64_t i = 0; i < count && i < MOST_FUNCTIONS && verdict == SILENT; i++) {
+    enum agreement agreement = NO_EVIDENCE;
+    for (uint64_t i = 0; i < count && i < MAX_FUNCTIONS && agreement == NO_EVIDENCE; i++) {
         uint64_t constructor = 0;
         if (elf_pointer_at(image, array + i * sizeof array, &constructor))
-            verdict = ask(inquiry, constructor, 0);
+            agreement = check_function(check, constructor, 0);
     }
-    return verdict;
+    return agreement;
 }
 
-/* A library built with -rdc calls these through its PLT, so strip leaves their names. */
-static enum verdict ask_device_link(struct inquiry *inquiry)
+/* Checks __cudaRegisterLinkedBinary*. A library built with -rdc calls those through its PLT, so
+ * strip leaves their names. */
+static enum agreement check_device_link(struct constructor_check *check)
 {
-    struct elf_symbols symbols = elf_dynamic_symbols(inquiry->finder->image);
-    enum verdict verdict = SILENT;
-    Elf64_Sym symbol;
-    const char *name = NULL;
-    for (size_t i = 0; verdict == SILENT && (name = elf_symbol(&symbols, i, &symbol)); i++)
-        if (text_starts_with(name, "__cudaRegisterLinkedBinary"))
-            verdict = ask(inquiry, symbol.st_value, 1);
-    return verdict;
+    struct elf_symbols walk = elf_symbols(check->finder->image);
+    enum agreement agreement = NO_EVIDENCE;
+    while (agreement == NO_EVIDENCE && elf_next_symbol(&walk))
+        if (text_starts_with(walk.name, "__cudaRegisterLinkedBinary"))
+            agreement = check_function(check, walk.symbol.st_value, 1);
+    return agreement;
 }
 
 bool constructors_disagree(const struct finder *finder, const struct registration *registration)
 {
-    struct inquiry inquiry = {finder, registration, 0};
-    enum verdict verdict = ask_constructors(&inquiry);
-    if (verdict == SILENT)
-        verdict = ask_device_link(&inquiry);
-    return verdict == DISAGREES;
+    struct constructor_check check = {finder, registration, 0};
+    enum agreement agreement = check_init_array(&check);
+    if (agreement == NO_EVIDENCE)
+        agreement = check_device_link(&check);
+    return agreement == DISAGREES;
 }

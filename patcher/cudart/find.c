@@ -1,61 +1,51 @@
-#include "cudart/find.h"
+#include "cudart/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "cudart/nameless.h"
-#include "cudart/version.h"
-#include "elf/symbols.h"
+#define MAX_COPIES 64
 
-enum {
-    MOST_COPIES = 64
-};
-
-/*
- * A loader or a tracer can have a run of functions that look much the same. But it has no version
- * of its own, and its registration functions are wrappers like the rest.
- */
-static bool add_copy(struct finder *finder, const struct named_run *run, struct buffer *copies)
+/* Adds the run, if it is a cudart. A loader or a tracer can have a run that looks much the same,
+ * but it has no version of its own, and its registration functions are wrappers like the rest. */
+static void add_copy(struct finder *finder, const struct named_run *run)
 {
-    struct cudart_copy copy = {.version = version_of(finder, run)};
+    unsigned version = version_of(finder, run);
     size_t anchor = named_find_nearby(finder, run, NAMELESS_ANCHOR);
-    if (!copy.version && !nameless_present(finder, run, anchor))
-        return false;
-    size_t before = finder->entries.size;
-    nameless_add_all(finder, run, anchor, copy.version);
+    if (!version && !nameless_present(finder, run, anchor))
+        return;
+    nameless_add_all(finder, run, anchor, version);
     named_add_all(finder, run);
-    copy.entry_count = (finder->entries.size - before) / sizeof(struct cudart_entry);
-    buffer_append(copies, &copy, sizeof copy);
-    return true;
+    array_push(&finder->results->versions, version);
 }
 
-static bool add_copies(struct finder *finder, struct buffer *copies, struct error *error)
+static bool add_copies(struct finder *finder, struct error *error)
 {
+    const struct cudart_search *results = finder->results;
     struct named_run run = {0};
     bool done = true;
     for (size_t cursor = 0; done && named_next_run(finder, &cursor, &run);) {
-        done = finder->decoder.scratch || x86_decoder_open(&finder->decoder, error);
-        if (done && add_copy(finder, &run, copies) && ++finder->copy > MOST_COPIES)
-            done = error_set(error, "it holds more than %d CUDA runtimes", MOST_COPIES);
+        done = finder->decoder.scratch || finder->arch->open_decoder(&finder->decoder, error);
+        if (done)
+            add_copy(finder, &run);
+        if (results->versions.count > MAX_COPIES)
+            done = error_set(error, "it holds more than %d CUDA runtimes", MAX_COPIES);
     }
-    if (run.functions.failed || copies->failed || finder->entries.failed || finder->skips.failed)
+    if (run.functions.failed || results->versions.failed || results->entries.failed
+        || results->skips.failed)
         done = error_set(error, "out of memory");
-    buffer_free(&run.functions);
+    array_free(&run.functions);
     return done;
 }
 
 static bool imports(const struct elf_image *image, const char *wanted)
 {
-    struct elf_symbols symbols = elf_dynamic_symbols(image);
-    Elf64_Sym symbol;
-    const char *name = NULL;
-    for (size_t i = 0; (name = elf_symbol(&symbols, i, &symbol)); i++)
-        if (symbol.st_shndx == SHN_UNDEF && strcmp(name, wanted) == 0)
+    for (struct elf_symbols walk = elf_symbols(image); elf_next_symbol(&walk);)
+        if (walk.symbol.st_shndx == SHN_UNDEF && strcmp(walk.name, wanted) == 0)
             return true;
     return false;
 }
 
-/* For a file in which no runtime was found: is there reason to think that it has one? */
+/* For a file in which no cudart was found: the reason to think that it has one, or NULL. */
 static const char *suspicion(const struct finder *finder)
 {
     const struct elf_image *image = finder->image;
@@ -78,14 +68,15 @@ static int by_address(const void *left, const void *right)
     return (first > second) - (first < second);
 }
 
-/* An index that is not sorted could offer one function twice. */
+/* Sorts the entries and refuses overlaps: an unsorted .eh_frame_hdr can give a function twice. */
 static bool sort_entries(struct cudart_search *search, struct error *error)
 {
-    if (search->entry_count)
-        qsort(search->entries, search->entry_count, sizeof *search->entries, by_address);
-    for (size_t i = 1; i < search->entry_count; i++) {
-        const struct x86_redirect *previous = &search->entries[i - 1].redirect;
-        if (previous->address + previous->size > search->entries[i].address)
+    struct cudart_entry *entries = search->entries.items;
+    if (search->entries.count)
+        qsort(entries, search->entries.count, sizeof *entries, by_address);
+    for (size_t i = 1; i < search->entries.count; i++) {
+        const struct redirect *previous = &entries[i - 1].redirect;
+        if (previous->address + previous->size > entries[i].address)
             return error_set(error, "its .eh_frame_hdr is out of order; the file is damaged");
     }
     return true;
@@ -93,27 +84,18 @@ static bool sort_entries(struct cudart_search *search, struct error *error)
 
 bool cudart_find(struct cudart_search *search, const struct elf_image *image, struct error *error)
 {
-    struct finder finder = {.image = image, .functions = elf_functions(image)};
-    struct buffer copies = {0};
-    bool done = add_copies(&finder, &copies, error);
-    *search = (struct cudart_search){
-        .copies = (struct cudart_copy *)copies.data,
-        .copy_count = copies.size / sizeof *search->copies,
-        .entries = (struct cudart_entry *)finder.entries.data,
-        .entry_count = finder.entries.size / sizeof *search->entries,
-        .skips = (struct cudart_skip *)finder.skips.data,
-        .skip_count = finder.skips.size / sizeof *search->skips,
-        .warning = copies.size ? NULL : suspicion(&finder),
-    };
-    x86_decoder_close(&finder.decoder);
+    *search = (struct cudart_search){0};
+    struct finder finder = {image, image->arch, elf_functions(image), .results = search};
+    bool done = add_copies(&finder, error);
+    search->warning = search->versions.count ? NULL : suspicion(&finder);
+    finder.arch->close_decoder(&finder.decoder);
     elf_release(image);
     return done && sort_entries(search, error);
 }
 
 void cudart_search_free(struct cudart_search *search)
 {
-    free(search->copies);
-    free(search->entries);
-    free(search->skips);
-    *search = (struct cudart_search){0};
+    array_free(&search->versions);
+    array_free(&search->entries);
+    array_free(&search->skips);
 }

@@ -1,38 +1,33 @@
-#include "cudart/finder.h"
+#include "cudart/internal.h"
 
 #include <stdio.h>
 
-#include "elf/frame_format.h"
-#include "x86/scan.h"
-
 /* Bounds the work on a damaged file. The largest function in cudart has 80 KiB. */
-enum {
-    LARGEST_FUNCTION = 1 << 18
-};
+#define LARGEST_FUNCTION (1U << 18)
 
-static struct x86_code code_of(const struct finder *finder, const struct elf_function *function)
+static struct machine_code code_of(const struct finder *finder, const struct elf_function *function)
 {
     if (function->size > LARGEST_FUNCTION
         || !(elf_load_at(finder->image, function->address)->p_flags & PF_X))
-        return (struct x86_code){0};
-    return (struct x86_code){elf_at(finder->image, function->address, function->size),
-                             function->address, function->size};
+        return (struct machine_code){0};
+    return (struct machine_code){elf_at(finder->image, function->address, function->size),
+                                 function->address, function->size};
 }
 
-struct x86_code finder_code(const struct finder *finder, size_t index)
+struct machine_code finder_code(const struct finder *finder, size_t index)
 {
     struct elf_function function;
     return elf_function(&finder->functions, index, &function) ? code_of(finder, &function)
-                                                              : (struct x86_code){0};
+                                                              : (struct machine_code){0};
 }
 
-struct x86_code finder_code_at(const struct finder *finder, uint64_t address)
+struct machine_code finder_code_at(const struct finder *finder, uint64_t address)
 {
-    struct x86_code code = finder_code(finder, elf_function_index(&finder->functions, address));
-    return code.address == address ? code : (struct x86_code){0};
+    struct machine_code code = finder_code(finder, elf_function_index(&finder->functions, address));
+    return code.address == address ? code : (struct machine_code){0};
 }
 
-/* Only the address of a function's handlers is ever put in its record's augmentation. */
+/* Whether the FDE has augmentation data, which is only ever the address of exception handlers. */
 static bool has_handlers(const struct finder *finder, size_t index)
 {
     struct elf_function function;
@@ -42,7 +37,7 @@ static bool has_handlers(const struct finder *finder, size_t index)
     return !size || *size != 0;
 }
 
-static size_t gap_after(const struct finder *finder, size_t index, struct x86_code code)
+static size_t gap_after(const struct finder *finder, size_t index, struct machine_code code)
 {
     if (index + 1 >= finder->functions.count)
         return 0;
@@ -54,59 +49,59 @@ static size_t gap_after(const struct finder *finder, size_t index, struct x86_co
  * A compiler may move a function's rare paths far away, as a function of their own. Whatever this
  * one jumps to may be such a part. A jump from there to the very start is a call like any other.
  */
-static bool entered_from_afar(const struct finder *finder, struct x86_code code,
-                              const struct x86_redirect *redirect)
+static bool entered_from_cold_part(const struct finder *finder, struct machine_code code,
+                                   const struct redirect *redirect)
 {
     size_t size = redirect->address + redirect->size - (code.address + 1);
-    struct x86_scan scan = x86_scan(code, X86_HINT_JUMP);
     struct elf_function part;
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);)
+    for (struct code_hint hint = {0}; finder->arch->next_hint(code, HINT_JUMP, &hint);)
         if (hint.target - code.address >= code.size
             && elf_function_at(&finder->functions, hint.target, &part)
-            && x86_branches_into(&finder->decoder, code_of(finder, &part), code.address + 1, size))
+            && finder->arch->branches_into(&finder->decoder, code_of(finder, &part),
+                                           code.address + 1, size))
             return true;
     return false;
 }
 
 /* In a damaged index, functions may overlap; two jumps must not. */
 static bool overlaps_next(const struct finder *finder, size_t index,
-                          const struct x86_redirect *redirect)
+                          const struct redirect *redirect)
 {
     return index + 1 < finder->functions.count
         && elf_function_start(&finder->functions, index + 1) < redirect->address + redirect->size;
 }
 
-static const char *plan(const struct finder *finder, size_t index, struct x86_code code,
-                        struct x86_redirect *redirect)
+static const char *plan(const struct finder *finder, size_t index, struct machine_code code,
+                        struct redirect *redirect)
 {
-    struct x86_function function = {code, gap_after(finder, index, code),
-                                    has_handlers(finder, index)};
-    const char *refusal = x86_plan_redirect(redirect, &finder->decoder, &function);
+    struct function_code function = {code, gap_after(finder, index, code),
+                                     has_handlers(finder, index)};
+    const char *refusal = finder->arch->plan_redirect(redirect, &finder->decoder, &function);
     if (refusal)
         return refusal;
     if (overlaps_next(finder, index, redirect))
         return "another function starts within its first bytes";
-    if (entered_from_afar(finder, code, redirect))
+    if (entered_from_cold_part(finder, code, redirect))
         return "a distant part of it branches back to its first bytes";
     return NULL;
 }
 
 void finder_add(struct finder *finder, const char *name, size_t index)
 {
-    struct x86_code code = finder_code(finder, index);
-    struct cudart_entry entry = {.address = code.address, .size = code.size, .copy = finder->copy};
+    struct machine_code code = finder_code(finder, index);
+    struct cudart_entry entry = {.address = code.address, .copy = finder->results->versions.count};
     const char *refusal = plan(finder, index, code, &entry.redirect);
     if (refusal) {
-        finder_skip(finder, name, code.address, refusal);
+        finder_skip(finder, name, refusal);
         return;
     }
     snprintf(entry.name, sizeof entry.name, "%s", name);
-    buffer_append(&finder->entries, &entry, sizeof entry);
+    array_push(&finder->results->entries, entry);
 }
 
-void finder_skip(struct finder *finder, const char *name, uint64_t address, const char *reason)
+void finder_skip(struct finder *finder, const char *name, const char *reason)
 {
-    struct cudart_skip skip = {.address = address, .reason = reason, .copy = finder->copy};
+    struct cudart_skip skip = {.reason = reason};
     snprintf(skip.name, sizeof skip.name, "%s", name);
-    buffer_append(&finder->skips, &skip, sizeof skip);
+    array_push(&finder->results->skips, skip);
 }

@@ -1,4 +1,4 @@
-#include "cudart/named.h"
+#include "cudart/internal.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -6,22 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "elf/relocations.h"
-#include "x86/scan.h"
-
 enum {
     SHORTEST_RUN = 128, /* 11.1 has 318 functions */
     LONGEST_RUN = 4096, /* 13.2 has 436 */
     PROBE_STRIDE = 96,  /* any known run is hit three times */
-    WIDEST_GAP = 8,     /* functions of another make that a run may skip at once */
+    WIDEST_GAP = 8,     /* functions of another form that a run may skip at once */
     NEARBY = 4096,      /* functions; all of cudart has under 2,000 */
     SMALLEST_ENTRY = 128,
     FUNCTIONS_PER_RELEASE = 1 << 15,
-    REFERENCES = X86_HINT_ADDRESS | X86_HINT_VECTOR_LOAD,
+    REFERENCES = HINT_ADDRESS | HINT_LOAD,
 };
 
 /* What one function's bytes suggest. */
-struct clues {
+struct name_hints {
     const char *name;
     bool ambiguous; /* it refers to another name too */
     unsigned indirect_calls;
@@ -40,13 +37,13 @@ static bool is_api_name(const char *text, uint64_t available)
     return at < limit && text[at] == '\0';
 }
 
-/* The bytes whose address a reference yields. Most vector loads are of numbers, and yield none. */
-static const char *referent(const struct elf_image *image, const struct x86_hint *hint,
+/* The bytes whose address a reference yields. Most loads are of numbers, and yield none. */
+static const char *referent(const struct elf_image *image, const struct code_hint *hint,
                             uint64_t *available)
 {
     uint64_t address = hint->target;
     *available = 0;
-    if (hint->kind == X86_HINT_VECTOR_LOAD) {
+    if (hint->kind == HINT_LOAD) {
         const Elf64_Phdr *segment = elf_load_at(image, address);
         bool relocatable = segment && (segment->p_flags & PF_W || image->header.e_type == ET_EXEC);
         if (!relocatable || !elf_pointer_at(image, address, &address))
@@ -55,40 +52,38 @@ static const char *referent(const struct elf_image *image, const struct x86_hint
     return (const char *)elf_from(image, address, available);
 }
 
-static struct clues read_clues(const struct finder *finder, struct x86_code code)
+static struct name_hints read_hints(const struct finder *finder, struct machine_code code)
 {
-    struct clues clues = {0};
+    struct name_hints hints = {0};
     if (code.size > LARGEST_ENTRY)
-        return clues;
-    struct x86_scan scan = x86_scan(code, X86_HINT_INDIRECT_CALL | REFERENCES);
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);) {
-        if (hint.kind == X86_HINT_INDIRECT_CALL) {
-            clues.indirect_calls++;
+        return hints;
+    for (struct code_hint hint = {0};
+         finder->arch->next_hint(code, HINT_INDIRECT_CALL | REFERENCES, &hint);) {
+        if (hint.kind == HINT_INDIRECT_CALL) {
+            hints.indirect_calls++;
             continue;
         }
         uint64_t available = 0;
         const char *name = referent(finder->image, &hint, &available);
         if (!name || !is_api_name(name, available))
             continue;
-        clues.ambiguous |= clues.name && strcmp(name, clues.name) != 0;
-        clues.name = name;
+        hints.ambiguous |= hints.name && strcmp(name, hints.name) != 0;
+        hints.name = name;
     }
-    return clues;
+    return hints;
 }
 
-static bool calls(struct x86_code code, uint64_t callee)
+static bool calls(const struct arch *arch, struct machine_code code, uint64_t callee)
 {
-    struct x86_scan scan = x86_scan(code, X86_HINT_CALL);
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);)
+    for (struct code_hint hint = {0}; arch->next_hint(code, HINT_CALL, &hint);)
         if (hint.target == callee)
             return true;
     return false;
 }
 
-static uint64_t first_callee(const struct finder *finder, struct x86_code code)
+static uint64_t first_callee(const struct finder *finder, struct machine_code code)
 {
-    struct x86_scan scan = x86_scan(code, X86_HINT_CALL);
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);)
+    for (struct code_hint hint = {0}; finder->arch->next_hint(code, HINT_CALL, &hint);)
         if (finder_code_at(finder, hint.target).size)
             return hint.target;
     return 0;
@@ -104,19 +99,18 @@ static size_t plausible_size(const struct finder *finder, size_t index)
     return size >= SMALLEST_ENTRY && size <= LARGEST_ENTRY ? size : 0;
 }
 
-static bool makes_callbacks(struct x86_code code)
+static bool makes_callbacks(const struct arch *arch, struct machine_code code)
 {
-    struct x86_scan scan = x86_scan(code, X86_HINT_INDIRECT_CALL);
     unsigned count = 0;
-    for (struct x86_hint hint; count < CALLBACKS && x86_next_hint(&scan, &hint);)
+    for (struct code_hint hint = {0};
+         count < CALLBACKS && arch->next_hint(code, HINT_INDIRECT_CALL, &hint);)
         count++;
     return count == CALLBACKS;
 }
 
-static bool names_api_unmapped(const struct elf_image *image, struct x86_code code)
+static bool names_api_unmapped(const struct elf_image *image, struct machine_code code)
 {
-    struct x86_scan scan = x86_scan(code, REFERENCES);
-    for (struct x86_hint hint; x86_next_hint(&scan, &hint);) {
+    for (struct code_hint hint = {0}; image->arch->next_hint(code, REFERENCES, &hint);) {
         char text[CUDART_NAME_SIZE];
         uint64_t available = 0;
         const char *bytes = referent(image, &hint, &available);
@@ -128,7 +122,7 @@ static bool names_api_unmapped(const struct elf_image *image, struct x86_code co
     return false;
 }
 
-/* Turns away nearly all of a large file. It reads copies, so that no page stays mapped. */
+/* A quick test that rejects nearly every function. It reads copies, so no page stays mapped. */
 static bool worth_a_look(const struct finder *finder, size_t index)
 {
     for (size_t i = 0; i < WIDEST_GAP; i++)
@@ -136,55 +130,49 @@ static bool worth_a_look(const struct finder *finder, size_t index)
             return false;
 
     uint8_t bytes[LARGEST_ENTRY];
-    struct x86_code code = {bytes, elf_function_start(&finder->functions, index),
-                            plausible_size(finder, index)};
-    return elf_copy(finder->image, code.address, bytes, code.size) && makes_callbacks(code)
-        && names_api_unmapped(finder->image, code);
+    struct machine_code code = {bytes, elf_function_start(&finder->functions, index),
+                                plausible_size(finder, index)};
+    return elf_copy(finder->image, code.address, bytes, code.size)
+        && makes_callbacks(finder->arch, code) && names_api_unmapped(finder->image, code);
 }
 
-/* Fills in `function`, whatever it is, and tells whether it is of the run's make. */
+/* Fills in `function`, whatever it is, and tells whether it is built like the run's functions. */
 static bool examine(const struct finder *finder, const struct named_run *run, size_t index,
                     struct named_function *function)
 {
-    struct x86_code code = finder_code(finder, index);
-    struct clues clues = read_clues(finder, code);
-    *function = (struct named_function){clues.name, index, code.address, NULL};
-    if (!clues.name)
+    struct machine_code code = finder_code(finder, index);
+    struct name_hints hints = read_hints(finder, code);
+    *function = (struct named_function){hints.name, index, code.address, NULL};
+    if (!hints.name)
         function->doubt = "it lies among the runtime's public functions, but gives no name";
-    else if (clues.indirect_calls < CALLBACKS || !calls(code, run->state_getter))
+    else if (hints.indirect_calls < CALLBACKS || !calls(finder->arch, code, run->state_getter))
         function->doubt = "it is not built like the runtime's other functions";
     if (function->doubt)
         return false;
-    if (clues.ambiguous)
+    if (hints.ambiguous)
         function->doubt = "it refers to the names of two functions";
     return true;
 }
 
-static struct named_function *functions_of(const struct named_run *run, size_t *count)
-{
-    *count = run->functions.size / sizeof(struct named_function);
-    return (struct named_function *)run->functions.data;
-}
-
-/* Walks from `index` by `step` within the bounds, to the run's end. Counts those of its make. */
+/* Walks from `index` by `step` to the run's end. Counts the functions that are built alike. */
 static size_t extend(const struct finder *finder, struct named_run *run, size_t index, int step,
                      size_t lowest)
 {
-    size_t kept = run->functions.size;
+    size_t kept = run->functions.count;
     size_t found = 0;
     for (size_t gap = 0; gap <= WIDEST_GAP && found < LONGEST_RUN && index >= lowest
                          && index < finder->functions.count;
          index += (size_t)step) {
         struct named_function function;
         gap = examine(finder, run, index, &function) ? 0 : gap + 1;
-        buffer_append(&run->functions, &function, sizeof function);
+        array_push(&run->functions, function);
         if (gap == 0) {
             found++;
-            kept = run->functions.size;
+            kept = run->functions.count;
             *(step > 0 ? &run->last : &run->first) = index;
         }
     }
-    buffer_truncate(&run->functions, kept);
+    run->functions.count = kept;
     return found;
 }
 
@@ -196,12 +184,11 @@ static int by_name(const void *left, const void *right)
     return strcmp(names[0] ? names[0] : "", names[1] ? names[1] : "");
 }
 
-static void sort_and_doubt_namesakes(struct named_run *run)
+static void sort_and_doubt_duplicates(struct named_run *run)
 {
-    size_t count = 0;
-    struct named_function *functions = functions_of(run, &count);
-    qsort(functions, count, sizeof *functions, by_name);
-    for (size_t i = 1; i < count; i++)
+    struct named_function *functions = run->functions.items;
+    qsort(functions, run->functions.count, sizeof *functions, by_name);
+    for (size_t i = 1; i < run->functions.count; i++)
         if (functions[i].name && by_name(&functions[i - 1], &functions[i]) == 0)
             functions[i - 1].doubt = functions[i].doubt = "two functions refer to this name";
 }
@@ -210,7 +197,7 @@ static bool grow_run(const struct finder *finder, struct named_run *run, size_t 
 {
     run->state_getter = first_callee(finder, finder_code(finder, seed));
     run->first = run->last = seed;
-    buffer_truncate(&run->functions, 0);
+    run->functions.count = 0;
     size_t found = extend(finder, run, seed, 1, lowest);
     found += extend(finder, run, seed - 1, -1, lowest);
     return found >= SHORTEST_RUN && !run->functions.failed;
@@ -224,7 +211,7 @@ bool named_next_run(const struct finder *finder, size_t *cursor, struct named_ru
         if (!worth_a_look(finder, probe))
             continue;
         if (grow_run(finder, run, probe, *cursor)) {
-            sort_and_doubt_namesakes(run);
+            sort_and_doubt_duplicates(run);
             *cursor = run->last + 1;
             return true;
         }
@@ -235,10 +222,9 @@ bool named_next_run(const struct finder *finder, size_t *cursor, struct named_ru
 
 const struct named_function *named_find(const struct named_run *run, const char *name)
 {
-    size_t count = 0;
-    const struct named_function *functions = functions_of(run, &count);
+    struct named_function key = {.name = name};
     const struct named_function *found =
-        bsearch(&(struct named_function){.name = name}, functions, count, sizeof *found, by_name);
+        bsearch(&key, run->functions.items, run->functions.count, sizeof key, by_name);
     return found && !found->doubt ? found : NULL;
 }
 
@@ -260,15 +246,13 @@ size_t named_find_nearby(const struct finder *finder, const struct named_run *ru
 
 void named_add_all(struct finder *finder, const struct named_run *run)
 {
-    size_t count = 0;
-    const struct named_function *functions = functions_of(run, &count);
-    for (const struct named_function *function = functions; count--; function++) {
+    for (size_t i = 0; i < run->functions.count; i++) {
+        const struct named_function *function = &run->functions.items[i];
         char place[CUDART_NAME_SIZE];
         if (!function->name)
             snprintf(place, sizeof place, "the function at 0x%" PRIx64, function->address);
         if (function->doubt)
-            finder_skip(finder, function->name ? function->name : place, function->address,
-                        function->doubt);
+            finder_skip(finder, function->name ? function->name : place, function->doubt);
         else
             finder_add(finder, function->name, function->index);
     }

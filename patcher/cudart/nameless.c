@@ -1,9 +1,6 @@
-#include "cudart/nameless.h"
+#include "cudart/internal.h"
 
 #include <limits.h>
-
-#include "cudart/constructors.h"
-#include "x86/summary.h"
 
 enum behaviour {
     ANCHOR,
@@ -14,7 +11,7 @@ enum behaviour {
 };
 
 /* In address order. `arguments` counts registers and stack words that the function reads. */
-static const struct row {
+static const struct nameless_row {
     const char *name;
     enum behaviour behaviour;
     unsigned arguments;
@@ -49,13 +46,13 @@ enum {
 };
 
 /* The rows that one version has, each with the function that lies in its place. */
-struct block {
+struct nameless_group {
     const struct finder *finder;
     const struct named_run *run;
     unsigned version;
     uint64_t thread_state_getter;
     struct proposal {
-        const struct row *row;
+        const struct nameless_row *row;
         size_t index;
         const char *doubt;
     } proposals[COUNT_OF(ROWS)];
@@ -63,28 +60,28 @@ struct block {
     size_t anchor; /* among the proposals */
 };
 
-static void propose(struct block *block, size_t anchor_index)
+static void propose(struct nameless_group *group, size_t anchor_index)
 {
-    unsigned version = block->version ? block->version : UINT_MAX; /* more likely new than old */
-    for (const struct row *row = ROWS; row < ROWS + COUNT_OF(ROWS); row++) {
+    unsigned version = group->version ? group->version : UINT_MAX; /* more likely new than old */
+    for (const struct nameless_row *row = ROWS; row < ROWS + COUNT_OF(ROWS); row++) {
         if (version < row->since || (row->until && version >= row->until))
             continue;
         if (row->behaviour == ANCHOR)
-            block->anchor = block->count;
-        block->proposals[block->count++].row = row;
+            group->anchor = group->count;
+        group->proposals[group->count++].row = row;
     }
-    for (size_t i = 0; i < block->count; i++)
-        block->proposals[i].index = anchor_index + i - block->anchor;
+    for (size_t i = 0; i < group->count; i++)
+        group->proposals[i].index = anchor_index + i - group->anchor;
 }
 
-static bool summarize(const struct finder *finder, size_t index, struct x86_summary *summary)
+static bool summarize(const struct finder *finder, size_t index, struct function_summary *summary)
 {
-    struct x86_code code = finder_code(finder, index);
+    struct machine_code code = finder_code(finder, index);
     return code.size && code.size <= LARGEST_ENTRY
-        && x86_summarize(summary, &finder->decoder, code);
+        && finder->arch->summarize(summary, &finder->decoder, code);
 }
 
-static bool has_callee(const struct x86_summary *summary, uint64_t callee)
+static bool has_callee(const struct function_summary *summary, uint64_t callee)
 {
     for (size_t i = 0; i < summary->callee_count; i++)
         if (summary->callees[i] == callee)
@@ -92,29 +89,29 @@ static bool has_callee(const struct x86_summary *summary, uint64_t callee)
     return false;
 }
 
-static bool behaves(const struct block *block, const struct proposal *proposal)
+static bool behaves(const struct nameless_group *group, const struct proposal *proposal)
 {
-    const struct row *row = proposal->row;
-    struct x86_summary summary;
-    if (!summarize(block->finder, proposal->index, &summary) || summary.arguments != row->arguments)
+    const struct nameless_row *row = proposal->row;
+    struct function_summary summary;
+    if (!summarize(group->finder, proposal->index, &summary) || summary.arguments != row->arguments)
         return false;
     if (row->behaviour == USES_GLOBAL_STATE)
-        return summary.callees[0] == block->run->state_getter;
+        return summary.callees[0] == group->run->state_getter;
     if (row->behaviour == USES_THREAD_STATE)
-        return has_callee(&summary, block->thread_state_getter)
-            && block->thread_state_getter != block->run->state_getter;
+        return has_callee(&summary, group->thread_state_getter)
+            && group->thread_state_getter != group->run->state_getter;
     if (row->behaviour == FORWARDS) {
-        const struct named_function *target = named_find(block->run, row->forwards_to);
-        return target && summary.callee_count == 1 && summary.callees[0] == target->address;
+        const struct named_function *callee = named_find(group->run, row->forwards_to);
+        return callee && summary.callee_count == 1 && summary.callees[0] == callee->address;
     }
-    /* Doing nothing proves little: the version must promise such a function. */
-    return summary.callee_count == 0 && block->version;
+    /* A function that calls nothing could be any, so a known version must be one that has it. */
+    return summary.callee_count == 0 && group->version;
 }
 
-/* Only its place tells such a function from its neighbour. */
-static bool has_lookalike(const struct row *row)
+/* Whether another row behaves the same, so that only its place tells this function from that. */
+static bool has_lookalike(const struct nameless_row *row)
 {
-    for (const struct row *other = ROWS; other < ROWS + COUNT_OF(ROWS); other++)
+    for (const struct nameless_row *other = ROWS; other < ROWS + COUNT_OF(ROWS); other++)
         if (other != row && !row->forwards_to && other->behaviour == row->behaviour
             && other->arguments == row->arguments)
             return true;
@@ -125,27 +122,27 @@ static bool has_lookalike(const struct row *row)
  * Goes outwards from the anchor. A misfit means that the order has changed, somewhere on this side:
  * so nothing beyond it is trusted, nor is anything before it that only the order could name.
  */
-static void check_side(struct block *block, int step)
+static void check_side(struct nameless_group *group, int step)
 {
-    size_t misfit = block->anchor + (size_t)step;
-    while (misfit < block->count && behaves(block, &block->proposals[misfit]))
+    size_t misfit = group->anchor + (size_t)step;
+    while (misfit < group->count && behaves(group, &group->proposals[misfit]))
         misfit += (size_t)step;
-    if (misfit >= block->count)
+    if (misfit >= group->count)
         return;
 
     bool beyond = false;
-    for (size_t i = block->anchor + (size_t)step; i < block->count; i += (size_t)step) {
-        if (beyond || has_lookalike(block->proposals[i].row))
-            block->proposals[i].doubt = "its neighbours are not in the known order";
+    for (size_t i = group->anchor + (size_t)step; i < group->count; i += (size_t)step) {
+        if (beyond || has_lookalike(group->proposals[i].row))
+            group->proposals[i].doubt = "its neighbours are not in the known order";
         beyond |= i == misfit;
     }
-    block->proposals[misfit].doubt = "the function in its usual place does not behave like it";
+    group->proposals[misfit].doubt = "the function in its usual place does not behave like it";
 }
 
-static void check_constructors(struct block *block)
+static void check_constructors(struct nameless_group *group)
 {
-    const struct elf_functions *functions = &block->finder->functions;
-    const struct proposal *proposals = block->proposals;
+    const struct elf_functions *functions = &group->finder->functions;
+    const struct proposal *proposals = group->proposals;
     if (proposals[REGISTER_ROW].doubt)
         return;
     struct registration registration = {
@@ -153,48 +150,48 @@ static void check_constructors(struct block *block)
         .end = elf_function_start(functions, proposals[END_ROW].index),
         .undo = elf_function_start(functions, proposals[UNREGISTER_ROW].index),
         .lowest = elf_function_start(functions, proposals[0].index),
-        .highest = elf_function_start(functions, proposals[block->anchor].index),
+        .highest = elf_function_start(functions, proposals[group->anchor].index),
     };
-    if (!constructors_disagree(block->finder, &registration))
+    if (!constructors_disagree(group->finder, &registration))
         return;
-    for (size_t i = 0; i < block->anchor; i++)
+    for (size_t i = 0; i < group->anchor; i++)
         if (has_lookalike(proposals[i].row))
-            block->proposals[i].doubt = "the program's constructors register device code otherwise";
+            group->proposals[i].doubt = "the program's constructors register device code otherwise";
 }
 
-static struct block checked_block(const struct finder *finder, const struct named_run *run,
-                                  size_t anchor, unsigned version)
+static struct nameless_group checked_group(const struct finder *finder, const struct named_run *run,
+                                           size_t anchor, unsigned version)
 {
-    struct block block = {.finder = finder, .run = run, .version = version};
-    propose(&block, anchor);
+    struct nameless_group group = {.finder = finder, .run = run, .version = version};
+    propose(&group, anchor);
     if (anchor >= finder->functions.count) {
-        for (size_t i = 0; i < block.count; i++)
-            block.proposals[i].doubt = "no function refers to the name " NAMELESS_ANCHOR;
-        return block;
+        for (size_t i = 0; i < group.count; i++)
+            group.proposals[i].doubt = "no function refers to the name " NAMELESS_ANCHOR;
+        return group;
     }
-    struct x86_summary push;
+    struct function_summary push;
     if (summarize(finder, anchor + 1, &push))
-        block.thread_state_getter = push.callees[0];
-    check_side(&block, -1);
-    check_side(&block, 1);
-    check_constructors(&block);
-    return block;
+        group.thread_state_getter = push.callees[0];
+    check_side(&group, -1);
+    check_side(&group, 1);
+    check_constructors(&group);
+    return group;
 }
 
 bool nameless_present(const struct finder *finder, const struct named_run *run, size_t anchor)
 {
-    struct block block = checked_block(finder, run, anchor, 0);
-    return !block.proposals[block.anchor - 1].doubt && !block.proposals[block.anchor + 1].doubt;
+    struct nameless_group group = checked_group(finder, run, anchor, 0);
+    return !group.proposals[group.anchor - 1].doubt && !group.proposals[group.anchor + 1].doubt;
 }
 
 void nameless_add_all(struct finder *finder, const struct named_run *run, size_t anchor,
                       unsigned version)
 {
-    struct block block = checked_block(finder, run, anchor, version);
-    for (size_t i = 0; i < block.count; i++) {
-        const struct proposal *proposal = &block.proposals[i];
+    struct nameless_group group = checked_group(finder, run, anchor, version);
+    for (size_t i = 0; i < group.count; i++) {
+        const struct proposal *proposal = &group.proposals[i];
         if (proposal->doubt)
-            finder_skip(finder, proposal->row->name, 0, proposal->doubt);
+            finder_skip(finder, proposal->row->name, proposal->doubt);
         else
             finder_add(finder, proposal->row->name, proposal->index);
     }

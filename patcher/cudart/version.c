@@ -1,6 +1,4 @@
-#include "cudart/version.h"
-
-#include "x86/summary.h"
+#include "cudart/internal.h"
 
 /* 1000 * major + 10 * minor, in the 16 bits that a manifest has for it. */
 static bool is_version(int64_t number)
@@ -9,7 +7,7 @@ static bool is_version(int64_t number)
 }
 
 /* False if the function stores another version than the one already known. */
-static bool note_version(const struct x86_summary *summary, unsigned *version)
+static bool note_version(const struct function_summary *summary, unsigned *version)
 {
     for (size_t i = 0; i < summary->stored_count; i++) {
         if (!is_version(summary->stored[i]))
@@ -24,17 +22,19 @@ static bool note_version(const struct x86_summary *summary, unsigned *version)
 unsigned version_of(const struct finder *finder, const struct named_run *run)
 {
     const struct named_function *function = named_find(run, "cudaRuntimeGetVersion");
-    struct x86_summary entry;
+    struct function_summary entry;
     unsigned version = 0;
-    if (!function || !x86_summarize(&entry, &finder->decoder, finder_code(finder, function->index))
+    if (!function
+        || !finder->arch->summarize(&entry, &finder->decoder, finder_code(finder, function->index))
         || entry.indirect_calls < CALLBACKS || !note_version(&entry, &version))
         return 0;
 
     for (size_t i = 0; i < entry.callee_count && !version; i++) {
-        struct x86_code code = finder_code_at(finder, entry.callees[i]);
-        struct x86_summary callee;
+        struct machine_code code = finder_code_at(finder, entry.callees[i]);
+        struct function_summary callee;
         if (code.address != run->state_getter && code.size <= LARGEST_ENTRY
-            && x86_summarize(&callee, &finder->decoder, code) && !note_version(&callee, &version))
+            && finder->arch->summarize(&callee, &finder->decoder, code)
+            && !note_version(&callee, &version))
             return 0;
     }
     return version;

@@ -1,5 +1,4 @@
 add_library(cupatch_elf STATIC
-  dynamic.c extension.c frames.c functions.c identify.c image.c libraries.c lookup.c relocations.c
-  room.c symbols.c writes.c)
-target_include_directories(cupatch_elf PUBLIC ..)
-target_link_libraries(cupatch_elf PUBLIC cupatch_base)
+  dynamic.c extension.c frames.c functions.c identify.c image.c libraries.c lookup.c placement.c
+  relocations.c room.c symbols.c writes.c)
+target_link_libraries(cupatch_elf PUBLIC cupatch_arch)

@@ -1,4 +1,4 @@
-#include "elf/dynamic.h"
+#include "elf/extension.h"
 
 static void append_entry(struct elf_extension *extension, int64_t tag, uint64_t value)
 {

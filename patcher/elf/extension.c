@@ -3,10 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "elf/dynamic.h"
-#include "elf/room.h"
-
-#define SECTION_ALIGNMENT 16
 #define MAX_PADDING (UINT64_C(16) << 30)
 
 static void *copy_with_room(const void *rows, size_t count, size_t more, size_t row_size)
@@ -34,11 +30,12 @@ static uint64_t highest_address(const struct elf_image *image)
  */
 static uint64_t offset_that_suits_strip(const struct elf_image *image)
 {
+    uint64_t page = image->arch->page_size;
     const Elf64_Phdr *last = elf_load_at(image, highest_address(image) - 1);
-    return last ? elf_align((last->p_offset + last->p_filesz) % ELF_PAGE, sizeof(uint64_t)) : 0;
+    return last ? elf_align((last->p_offset + last->p_filesz) % page, sizeof(uint64_t)) : 0;
 }
 
-/* Without it, glibc may take the headers from a page that it has cleared for .bss. */
+/* Adds a PT_PHDR. Without one, glibc may take the headers from a page that it cleared for .bss. */
 static void add_header_segment(struct elf_extension *extension)
 {
     Elf64_Phdr *segments = extension->segments;
@@ -55,7 +52,7 @@ static bool move_headers(struct elf_extension *extension, struct error *error)
     const struct elf_image *image = extension->image;
     const Elf64_Phdr *first = elf_segment(image, PT_LOAD);
     uint64_t base = first->p_vaddr - first->p_offset;
-    if (first->p_vaddr < first->p_offset || base % ELF_PAGE)
+    if (first->p_vaddr < first->p_offset || base % image->arch->page_size)
         return error_set(error, "its first segment is misaligned; the file is damaged");
 
     struct elf_place *end = &extension->end;
@@ -81,9 +78,10 @@ static bool move_headers(struct elf_extension *extension, struct error *error)
 bool elf_extension_begin(struct elf_extension *extension, const struct elf_image *image,
                          struct error *error)
 {
+    uint64_t page = image->arch->page_size;
     *extension = (struct elf_extension){
         .image = image,
-        .end = {elf_align(highest_address(image), ELF_PAGE), elf_align(image->size, ELF_PAGE)},
+        .end = {elf_align(highest_address(image), page), elf_align(image->size, page)},
         .header = image->header,
         .segments = copy_with_room(image->segments, image->segment_count, ELF_NEW_SEGMENTS + 1,
                                    sizeof(Elf64_Phdr)),
@@ -104,87 +102,6 @@ bool elf_extension_begin(struct elf_extension *extension, const struct elf_image
     if (extension->end.address > ELF_MAX_ADDRESS / 2)
         return error_set(error, "its segments leave no addresses for more; the file is damaged");
     return elf_make_room(extension) || move_headers(extension, error);
-}
-
-static Elf64_Phdr *segment_for(struct elf_extension *extension, uint32_t flags)
-{
-    size_t count = extension->added_count;
-    if (count && extension->added[count - 1].p_flags == flags)
-        return &extension->added[count - 1];
-
-    struct elf_place *end = &extension->end;
-    if (count)
-        *end =
-            (struct elf_place){elf_align(end->address, ELF_PAGE), elf_align(end->offset, ELF_PAGE)};
-    extension->added[count] = (Elf64_Phdr){
-        .p_type = PT_LOAD,
-        .p_flags = flags,
-        .p_offset = end->offset,
-        .p_vaddr = end->address,
-        .p_paddr = end->address,
-        .p_align = ELF_PAGE,
-    };
-    return &extension->added[extension->added_count++];
-}
-
-struct elf_place elf_allocate(struct elf_extension *extension, uint32_t flags, uint64_t size,
-                              uint64_t alignment)
-{
-    Elf64_Phdr *segment = segment_for(extension, flags);
-    struct elf_place place = {elf_align(extension->end.address, alignment),
-                              elf_align(extension->end.offset, alignment)};
-    extension->end = (struct elf_place){place.address + size, place.offset + size};
-    segment->p_filesz = segment->p_memsz = extension->end.offset - segment->p_offset;
-    return place;
-}
-
-struct elf_place elf_add_section(struct elf_extension *extension, const char *name, uint32_t flags,
-                                 uint64_t size)
-{
-    struct elf_place place = elf_allocate(extension, flags, size, SECTION_ALIGNMENT);
-    if (extension->section_count == 0)
-        return place;
-
-    const Elf64_Shdr *names = &extension->sections[extension->header.e_shstrndx];
-    extension->sections[extension->section_count++] = (Elf64_Shdr){
-        .sh_name = (uint32_t)(names->sh_size + extension->section_names.size),
-        .sh_type = SHT_PROGBITS,
-        .sh_flags = SHF_ALLOC | (flags & PF_W ? SHF_WRITE : 0) | (flags & PF_X ? SHF_EXECINSTR : 0),
-        .sh_addr = place.address,
-        .sh_offset = place.offset,
-        .sh_size = size,
-        .sh_addralign = SECTION_ALIGNMENT,
-    };
-    buffer_append(&extension->section_names, name, strlen(name) + 1);
-    return place;
-}
-
-void elf_move_section(struct elf_extension *extension, uint32_t type, uint64_t address,
-                      struct elf_place place, uint64_t size)
-{
-    const struct elf_image *image = extension->image;
-    for (size_t i = 0; i < image->section_count; i++) {
-        const Elf64_Shdr *old = &image->sections[i];
-        if (old->sh_type != type || old->sh_addr != address || !(old->sh_flags & SHF_ALLOC)
-            || i == image->header.e_shstrndx)
-            continue;
-        extension->sections[i].sh_addr = place.address;
-        extension->sections[i].sh_offset = place.offset;
-        extension->sections[i].sh_size = size;
-    }
-}
-
-void elf_move_segment(struct elf_extension *extension, uint32_t type, struct elf_place place,
-                      uint64_t size)
-{
-    for (size_t i = 0; i < extension->segment_count; i++) {
-        Elf64_Phdr *segment = &extension->segments[i];
-        if (segment->p_type != type)
-            continue;
-        segment->p_offset = place.offset;
-        segment->p_vaddr = segment->p_paddr = place.address;
-        segment->p_filesz = segment->p_memsz = size;
-    }
 }
 
 /* Loaders want the PT_LOADs in address order, so the new ones follow the last of the old. */

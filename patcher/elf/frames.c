@@ -1,8 +1,6 @@
-#include "elf/frames.h"
+#include "elf/extension.h"
 
 #include <string.h>
-
-#include "elf/frame_format.h"
 
 #define AUGMENTATION_SIZE 1 /* a length of 0 */
 #define TERMINATOR_SIZE 4

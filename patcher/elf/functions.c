@@ -1,8 +1,6 @@
-#include "elf/functions.h"
+#include "elf/tables.h"
 
 #include <string.h>
-
-#include "elf/frame_format.h"
 
 struct elf_functions elf_functions(const struct elf_image *image)
 {

@@ -1,16 +1,10 @@
-#include "elf/identify.h"
+#include "elf/image.h"
 
-#include <elf.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/text.h"
-
-#ifndef EM_RISCV /* missing from old headers */
-#define EM_CUDA 190
-#define EM_RISCV 243
-#endif
 
 static const struct {
     const char *magic;
@@ -20,14 +14,6 @@ static const struct {
     {"PK\3\4", "a zip archive or a wheel, not an ELF file; unpack it first"},
     {"\x1f\x8b", "a compressed file, not an ELF file; unpack it first"},
     {"MZ", "a Windows program; only Linux ELF files can be patched"},
-};
-
-static const struct {
-    uint16_t machine;
-    const char *name;
-} other_machines[] = {
-    {EM_AARCH64, "Arm (aarch64)"}, {EM_PPC64, "POWER (ppc64)"},  {EM_RISCV, "RISC-V"},
-    {EM_S390, "IBM Z (s390x)"},    {EM_CUDA, "a GPU (a cubin)"},
 };
 
 /* "#!/usr/bin/env -S python3 -u" names python3. */
@@ -52,7 +38,6 @@ static bool starts_with(const uint8_t *bytes, uint64_t size, const char *magic)
 
 static bool refuse_format(const uint8_t *bytes, uint64_t size, struct error *error)
 {
-
     if (starts_with(bytes, size, "#!"))
         return refuse_script(bytes, size, error);
     for (size_t i = 0; i < COUNT_OF(other_formats); i++)
@@ -61,25 +46,13 @@ static bool refuse_format(const uint8_t *bytes, uint64_t size, struct error *err
     return error_set(error, "not an ELF file; give a compiled program or a shared library");
 }
 
-static bool refuse_machine(const Elf64_Ehdr *header, struct error *error)
-{
-    uint16_t machine = header->e_machine;
-    if (header->e_ident[EI_DATA] == ELFDATA2MSB)
-        machine = __builtin_bswap16(machine);
-    for (size_t i = 0; i < COUNT_OF(other_machines); i++)
-        if (other_machines[i].machine == machine)
-            return error_set(error, "built for another architecture, %s; only x86-64 is supported",
-                             other_machines[i].name);
-    return error_set(error, "built for another architecture (machine %u); only x86-64 is supported",
-                     machine);
-}
-
-bool elf_identify(const uint8_t *bytes, uint64_t size, struct error *error)
+bool elf_identify(const uint8_t *bytes, uint64_t size, const struct arch **arch,
+                  struct error *error)
 {
     if (!starts_with(bytes, size, ELFMAG))
         return refuse_format(bytes, size, error);
     if (size > EI_CLASS && bytes[EI_CLASS] == ELFCLASS32)
-        return error_set(error, "a 32-bit ELF file; only x86-64 is supported");
+        return error_set(error, "a 32-bit ELF file; only %s is supported", ARCH_SUPPORTED);
 
     Elf64_Ehdr header;
     if (size < sizeof header)
@@ -91,8 +64,8 @@ bool elf_identify(const uint8_t *bytes, uint64_t size, struct error *error)
 
     if (header.e_ident[EI_CLASS] != ELFCLASS64)
         return error_set(error, "the ELF header is damaged: it is neither 32-bit nor 64-bit");
-    if (header.e_machine != EM_X86_64 || header.e_ident[EI_DATA] != ELFDATA2LSB)
-        return refuse_machine(&header, error);
+    if (!(*arch = arch_of(&header, error)))
+        return false;
     if (header.e_type == ET_REL)
         return error_set(error, "an object file; link it, then patch the result");
     if (header.e_type != ET_EXEC && header.e_type != ET_DYN)

@@ -8,8 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "elf/identify.h"
-
 static bool refuse_truncated(const struct elf_image *image, const char *part, struct error *error)
 {
     return error_set(error,
@@ -137,7 +135,7 @@ static bool check_dynamic(const struct elf_image *image, struct error *error)
 
 static bool read_tables(struct elf_image *image, struct error *error)
 {
-    if (!elf_identify(image->bytes, image->size, error))
+    if (!elf_identify(image->bytes, image->size, &image->arch, error))
         return false;
     memcpy(&image->header, image->bytes, sizeof image->header);
     return read_segments(image, error) && read_sections(image, error) && read_dynamic(image, error)

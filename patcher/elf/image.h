@@ -1,18 +1,14 @@
 /*
- * A checked, read-only view of a dynamically linked x86-64 ELF file. Once it is open, every
- * segment is known to lie inside the file; all else is checked when it is asked for.
+ * A checked, read-only view of a dynamically linked ELF file. Once it is open, every segment is
+ * known to lie inside the file; all else is checked when it is asked for.
  *
- * The file is mapped, and a page that has been read counts as our memory until it is released.
- * So scan anything large through elf_copy, or call elf_release along the way.
+ * The file is mapped, and a page that has been read counts as our memory until it is released. So
+ * scan anything large through elf_copy, or call elf_release along the way.
  */
 #ifndef CUPATCH_ELF_IMAGE_H
 #define CUPATCH_ELF_IMAGE_H
 
-#include <elf.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "base/error.h"
+#include "arch/arch.h"
 
 /* Missing from <elf.h> before glibc 2.36. */
 #ifndef DT_RELR
@@ -29,6 +25,7 @@
 #define ELF_MAX_ADDRESS (UINT64_C(1) << 47)
 
 struct elf_image {
+    const struct arch *arch;
     const uint8_t *bytes;
     uint64_t size;
     int fd;      /* only if `mapped` */
@@ -102,5 +99,14 @@ const char *elf_dynamic_text(const struct elf_image *image, int64_t tag);
 
 /* The DT_NEEDED names in order. Start `cursor` at 0; NULL ends the walk. */
 const char *elf_next_needed(const struct elf_image *image, size_t *cursor);
+
+/* identify.c: tells from a file's first bytes whether it can be patched, and if not, why. */
+
+/* True if `bytes` start with the whole header of an executable or shared library. Sets `arch`. */
+bool elf_identify(const uint8_t *bytes, uint64_t size, const struct arch **arch,
+                  struct error *error);
+
+/* Whether the open file claims to be a program or a shared library, for any processor but a GPU. */
+bool elf_is_host_binary(int fd);
 
 #endif

@@ -3,15 +3,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/io.h"
 #include "base/text.h"
-#include "elf/identify.h"
 
-#define SYSTEM_PATH                                                                                \
-    "/lib/x86_64-linux-gnu:/usr/lib/x86_64-linux-gnu:/lib64:/usr/lib64:/lib:/usr/lib"
 #define CACHE_FILE "/etc/ld.so.cache"
 #define CACHE_MAGIC "glibc-ld.so.cache1.1"
 
@@ -33,17 +29,19 @@ const char *elf_search_path(const struct elf_image *image)
     return path ? path : "";
 }
 
-/* The loader passes over a library for another architecture. */
-static bool is_usable(const struct buffer *path)
+/* Whether the loader would take this library: it passes over one for another processor. */
+static bool is_usable(const struct arch *arch, const struct buffer *path)
 {
     uint8_t header[sizeof(Elf64_Ehdr)];
+    const struct arch *its_arch = NULL;
     struct error ignored;
     int fd = open(buffer_text(path), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return false;
     ssize_t size = read(fd, header, sizeof header);
     close(fd);
-    return size > 0 && elf_identify(header, (uint64_t)size, &ignored);
+    return size > 0 && elf_identify(header, (uint64_t)size, &its_arch, &ignored)
+        && its_arch == arch;
 }
 
 static void append_expanded(struct buffer *out, const char *text, size_t length, const char *origin)
@@ -60,19 +58,20 @@ static void append_expanded(struct buffer *out, const char *text, size_t length,
     }
 }
 
-bool elf_find_in_path(const char *path, const char *origin, const char *name, struct buffer *found)
+bool elf_find_in_path(const struct arch *arch, const char *path, const char *origin,
+                      const char *name, struct buffer *found)
 {
     if (strchr(name, '/')) {
         buffer_truncate(found, 0);
         append_expanded(found, name, strlen(name), origin);
-        return is_usable(found);
+        return is_usable(arch, found);
     }
     while (path && *path) {
         size_t length = strcspn(path, ":");
         buffer_truncate(found, 0);
         append_expanded(found, path, length, origin);
         buffer_printf(found, "%s/%s", length ? "" : ".", name);
-        if (is_usable(found))
+        if (is_usable(arch, found))
             return true;
         path += length + (path[length] == ':');
     }
@@ -80,7 +79,8 @@ bool elf_find_in_path(const char *path, const char *origin, const char *name, st
 }
 
 /* Before glibc 2.32, a table in an older format comes first. */
-static bool search_cache(const char *bytes, size_t size, const char *name, struct buffer *found)
+static bool search_cache(const struct arch *arch, const char *bytes, size_t size, const char *name,
+                         struct buffer *found)
 {
     struct cache_header header;
     const char *start = memmem(bytes, size, CACHE_MAGIC, sizeof header.magic);
@@ -97,35 +97,29 @@ static bool search_cache(const char *bytes, size_t size, const char *name, struc
             continue;
         buffer_truncate(found, 0);
         buffer_append(found, start + row.path, strnlen(start + row.path, size - row.path));
-        if (is_usable(found))
+        if (is_usable(arch, found))
             return true;
     }
     return false;
 }
 
-static bool find_in_cache(const char *name, struct buffer *found)
+static bool find_in_cache(const struct arch *arch, const char *name, struct buffer *found)
 {
-    struct stat status;
-    int fd = open(CACHE_FILE, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    size_t size = fstat(fd, &status) == 0 ? (size_t)status.st_size : 0;
-    void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
-    close(fd);
-    if (bytes == MAP_FAILED)
-        return false;
-    bool done = search_cache(bytes, size, name, found);
-    munmap(bytes, size);
+    struct buffer cache = {0};
+    bool done =
+        read_file(&cache, CACHE_FILE) && search_cache(arch, cache.data, cache.size, name, found);
+    buffer_free(&cache);
     return done;
 }
 
 bool elf_find_library(const struct elf_image *image, const char *origin, const char *name,
                       struct buffer *found)
 {
+    const struct arch *arch = image->arch;
     const char *runpath = elf_dynamic_text(image, DT_RUNPATH);
     const char *rpath = runpath ? NULL : elf_dynamic_text(image, DT_RPATH);
-    return elf_find_in_path(rpath, origin, name, found)
-        || elf_find_in_path(getenv("LD_LIBRARY_PATH"), origin, name, found)
-        || elf_find_in_path(runpath, origin, name, found) || find_in_cache(name, found)
-        || elf_find_in_path(SYSTEM_PATH, origin, name, found);
+    return elf_find_in_path(arch, rpath, origin, name, found)
+        || elf_find_in_path(arch, getenv("LD_LIBRARY_PATH"), origin, name, found)
+        || elf_find_in_path(arch, runpath, origin, name, found) || find_in_cache(arch, name, found)
+        || elf_find_in_path(arch, arch->library_path, origin, name, found);
 }

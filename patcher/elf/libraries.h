@@ -12,7 +12,8 @@ const char *elf_search_path(const struct elf_image *image);
  * Looks for `name` in a search path, with `origin` for $ORIGIN; a name with a slash is taken as it
  * is. Sets `found` to the library's path.
  */
-bool elf_find_in_path(const char *path, const char *origin, const char *name, struct buffer *found);
+bool elf_find_in_path(const struct arch *arch, const char *path, const char *origin,
+                      const char *name, struct buffer *found);
 
 /* Looks in LD_LIBRARY_PATH, the loader's cache and the system's folders too. */
 bool elf_find_library(const struct elf_image *image, const char *origin, const char *name,

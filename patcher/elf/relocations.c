@@ -1,4 +1,4 @@
-#include "elf/relocations.h"
+#include "elf/tables.h"
 
 #include <string.h>
 
@@ -20,15 +20,10 @@ static size_t count_relative(const struct elf_image *image, struct elf_relocatio
     return count < rows.left ? count : rows.left;
 }
 
-struct elf_relocations elf_all_relocations(const struct elf_image *image)
-{
-    return (struct elf_relocations){
-        image, {rows_of(image, DT_RELA, DT_RELASZ), rows_of(image, DT_JMPREL, DT_PLTRELSZ)}};
-}
-
 struct elf_relocations elf_symbol_relocations(const struct elf_image *image)
 {
-    struct elf_relocations walk = elf_all_relocations(image);
+    struct elf_relocations walk = {
+        image, {rows_of(image, DT_RELA, DT_RELASZ), rows_of(image, DT_JMPREL, DT_PLTRELSZ)}};
     size_t skipped = count_relative(image, walk.tables[0]);
     if (skipped) {
         walk.tables[0].next += skipped * sizeof(Elf64_Rela);
@@ -99,7 +94,7 @@ bool elf_pointer_at(const struct elf_image *image, uint64_t slot, uint64_t *targ
         return false;
     if (find_sorted(image, slot, &row) || find_unsorted(image, slot, &row)) {
         *target = (uint64_t)row.r_addend;
-        return ELF64_R_TYPE(row.r_info) == R_X86_64_RELATIVE;
+        return ELF64_R_TYPE(row.r_info) == image->arch->relative_relocation;
     }
     memcpy(target, stored, sizeof *target);
     return image->header.e_type == ET_EXEC ? elf_load_at(image, *target) != NULL

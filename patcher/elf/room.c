@@ -1,7 +1,6 @@
-#include "elf/room.h"
+#include "elf/extension.h"
 
 #include "base/text.h"
-#include "elf/dynamic.h"
 
 #define MAX_STEPS 32
 #define MAX_SLIDE (64U << 10)
@@ -19,11 +18,11 @@ static const struct loader_table {
     {SHT_RELR, DT_RELR, DT_RELRSZ},
 };
 
-/* What linkers and C libraries put there. Any other note may be a variable of the program's. */
+/* Sections that linkers and C libraries put there. Any other note may be a program's variable. */
 static const char *const sliding_names[] = {".interp", ".note.gnu.", ".note.ABI-tag",
                                             ".note.package", ".note.go."};
 
-struct step {
+struct room_step {
     const Elf64_Shdr *section;
     const struct loader_table *table; /* set if it moves out */
     uint64_t offset, size;
@@ -34,7 +33,7 @@ struct room {
     const struct elf_image *image;
     uint64_t passed; /* everything before this offset has been dealt with */
     uint64_t needed; /* and everything before this one must be */
-    struct step steps[MAX_STEPS];
+    struct room_step steps[MAX_STEPS];
     size_t step_count;
 };
 
@@ -91,7 +90,7 @@ static bool may_slide(const struct elf_image *image, const Elf64_Shdr *section)
 }
 
 /* The notes of one segment must stay together. */
-static bool plan_slide(struct room *room, struct step *step)
+static bool plan_slide(struct room *room, struct room_step *step)
 {
     const struct elf_image *image = room->image;
     for (size_t i = 0; i < image->segment_count; i++) {
@@ -121,9 +120,9 @@ static bool plan_step(struct room *room, const Elf64_Shdr *section)
         || elf_offset_of(image, loaded) != section->sh_offset)
         return false;
 
-    struct step *step = &room->steps[room->step_count++];
-    *step = (struct step){section, loader_table_of(image, section), section->sh_offset,
-                          section->sh_size, 0};
+    struct room_step *step = &room->steps[room->step_count++];
+    *step = (struct room_step){section, loader_table_of(image, section), section->sh_offset,
+                               section->sh_size, 0};
     bool planned = step->table || is_rewritten(image, section) || plan_slide(room, step);
     room->passed = step->offset + step->size;
     return planned;
@@ -163,7 +162,7 @@ static bool plan_room(struct room *room)
     return is_loaded(image, start, room->needed - start);
 }
 
-static void slide(struct elf_extension *extension, const struct step *step)
+static void slide(struct elf_extension *extension, const struct room_step *step)
 {
     const struct elf_image *image = extension->image;
     elf_write_bytes(&extension->writes, step->offset + step->distance, image->bytes + step->offset,
@@ -187,7 +186,7 @@ static void slide(struct elf_extension *extension, const struct step *step)
     }
 }
 
-static void move_out(struct elf_extension *extension, const struct step *step)
+static void move_out(struct elf_extension *extension, const struct room_step *step)
 {
     struct elf_place place = elf_allocate(extension, PF_R, step->size, sizeof(uint64_t));
     elf_write_copy(&extension->writes, place.offset, step->offset, step->size, 0);
@@ -201,7 +200,7 @@ bool elf_make_room(struct elf_extension *extension)
     if (!plan_room(&room))
         return false;
 
-    for (const struct step *step = room.steps; step < room.steps + room.step_count; step++) {
+    for (const struct room_step *step = room.steps; step < room.steps + room.step_count; step++) {
         if (step->distance)
             slide(extension, step);
         else if (step->table)

@@ -1,8 +1,6 @@
-#include "elf/symbols.h"
+#include "elf/tables.h"
 
 #include <string.h>
-
-#include "elf/relocations.h"
 
 /* Names lie all over their table, and each one read can map 64 KiB of it. */
 #define SYMBOLS_PER_RELEASE 256
@@ -50,7 +48,7 @@ static uint64_t count_by_relocations(const struct elf_image *image)
     return count;
 }
 
-/* No dynamic entry gives the table's length. */
+/* Works out the number of symbols, which no dynamic entry gives. */
 static uint64_t count_dynamic_symbols(const struct elf_image *image)
 {
     for (size_t i = 0; i < image->section_count; i++)
@@ -69,55 +67,35 @@ static uint64_t count_dynamic_symbols(const struct elf_image *image)
     return count ? count : count_by_relocations(image);
 }
 
-static struct elf_symbols checked(struct elf_symbols symbols)
-{
-    if (!symbols.rows || !symbols.strings || symbols.count > ELF_MAX_ROWS)
-        return (struct elf_symbols){.image = symbols.image};
-    /* patchelf fills the end of a table with X. */
-    const char *end = memrchr(symbols.strings, '\0', symbols.strings_size);
-    symbols.strings_size = end ? (uint64_t)(end - symbols.strings) + 1 : 0;
-    return symbols;
-}
-
-struct elf_symbols elf_dynamic_symbols(const struct elf_image *image)
+struct elf_symbols elf_symbols(const struct elf_image *image)
 {
     uint64_t count = elf_dynamic(image, DT_SYMTAB) ? count_dynamic_symbols(image) : 0;
     uint64_t strings_size = elf_dynamic_value(image, DT_STRSZ);
-    return checked((struct elf_symbols){
+    struct elf_symbols walk = {
         .image = image,
         .rows = elf_at(image, elf_dynamic_value(image, DT_SYMTAB), count * sizeof(Elf64_Sym)),
-        .count = count,
         .strings = elf_at(image, elf_dynamic_value(image, DT_STRTAB), strings_size),
-        .strings_size = strings_size,
-    });
+    };
+    if (!walk.rows || !walk.strings || count > ELF_MAX_ROWS)
+        return walk;
+
+    /* The strings end at their last NUL, since patchelf fills the end of a table with X. */
+    const char *end = memrchr(walk.strings, '\0', strings_size);
+    walk.strings_size = end ? (uint64_t)(end - walk.strings) + 1 : 0;
+    walk.count = count;
+    return walk;
 }
 
-struct elf_symbols elf_static_symbols(const struct elf_image *image)
+bool elf_next_symbol(struct elf_symbols *walk)
 {
-    for (size_t i = 0; i < image->section_count; i++) {
-        const Elf64_Shdr *table = &image->sections[i];
-        if (table->sh_type != SHT_SYMTAB || table->sh_link >= image->section_count)
-            continue;
-        const Elf64_Shdr *strings = &image->sections[table->sh_link];
-        return checked((struct elf_symbols){
-            .image = image,
-            .rows = elf_at_offset(image, table->sh_offset, table->sh_size),
-            .count = table->sh_size / sizeof(Elf64_Sym),
-            .strings = elf_at_offset(image, strings->sh_offset, strings->sh_size),
-            .strings_size = strings->sh_size,
-        });
-    }
-    return (struct elf_symbols){.image = image};
-}
-
-const char *elf_symbol(const struct elf_symbols *symbols, size_t index, Elf64_Sym *symbol)
-{
-    if (index >= symbols->count)
-        return NULL;
+    if (walk->next >= walk->count)
+        return false;
+    memcpy(&walk->symbol, walk->rows + walk->next * sizeof walk->symbol, sizeof walk->symbol);
+    walk->name =
+        walk->symbol.st_name < walk->strings_size ? walk->strings + walk->symbol.st_name : "";
     size_t period =
-        symbols->strings_size > SMALL_STRING_TABLE ? SYMBOLS_PER_RELEASE : ROWS_PER_RELEASE;
-    if (index % period == period - 1)
-        elf_release(symbols->image);
-    memcpy(symbol, symbols->rows + index * sizeof *symbol, sizeof *symbol);
-    return symbol->st_name < symbols->strings_size ? symbols->strings + symbol->st_name : "";
+        walk->strings_size > SMALL_STRING_TABLE ? SYMBOLS_PER_RELEASE : ROWS_PER_RELEASE;
+    if (++walk->next % period == 0)
+        elf_release(walk->image);
+    return true;
 }

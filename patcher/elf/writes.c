@@ -1,4 +1,4 @@
-#include "elf/writes.h"
+#include "elf/extension.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,17 +7,15 @@ void elf_write_bytes(struct elf_writes *writes, uint64_t offset, const void *byt
 {
     if (size == 0)
         return;
-    struct elf_write write = {.offset = offset, .size = size, .source = writes->data.size};
-    buffer_append(&writes->list, &write, sizeof write);
+    array_push(&writes->list, {.offset = offset, .size = size, .source = writes->data.size});
     buffer_append(&writes->data, bytes, size);
 }
 
 void elf_write_copy(struct elf_writes *writes, uint64_t offset, uint64_t source, uint64_t size,
                     uint32_t addend)
 {
-    struct elf_write write = {offset, size, true, source, addend};
     if (size)
-        buffer_append(&writes->list, &write, sizeof write);
+        array_push(&writes->list, {offset, size, true, source, addend});
 }
 
 static int by_offset(const void *left, const void *right)
@@ -31,20 +29,19 @@ bool elf_writes_finish(struct elf_writes *writes, struct error *error)
 {
     if (writes->list.failed || writes->data.failed)
         return error_set(error, "out of memory");
-    if (writes->list.size)
-        qsort(writes->list.data, elf_write_count(writes), sizeof(struct elf_write), by_offset);
+    struct elf_write *list = writes->list.items;
+    if (writes->list.count)
+        qsort(list, writes->list.count, sizeof *list, by_offset);
 
-    for (size_t i = 1; i < elf_write_count(writes); i++) {
-        const struct elf_write *before = elf_write_at(writes, i - 1);
-        if (before->offset + before->size > elf_write_at(writes, i)->offset)
+    for (size_t i = 1; i < writes->list.count; i++)
+        if (list[i - 1].offset + list[i - 1].size > list[i].offset)
             return error_set(error, "two of its parts overlap at byte %" PRIu64 "; it is damaged",
-                             elf_write_at(writes, i)->offset);
-    }
+                             list[i].offset);
     return true;
 }
 
 void elf_writes_free(struct elf_writes *writes)
 {
-    buffer_free(&writes->list);
+    array_free(&writes->list);
     buffer_free(&writes->data);
 }

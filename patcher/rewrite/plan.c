@@ -1,21 +1,13 @@
 #include "rewrite/plan.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "elf/dynamic.h"
-#include "rewrite/far_stubs.h"
-#include "rewrite/record.h"
 
 #define NOTABLE_PADDING (64U << 20)
 
-enum draft {
-    DRAFT_DONE,
-    DRAFT_OUT_OF_REACH,
-    DRAFT_FAILED,
-};
-
-static void warn_of_moved_headers(struct plan *plan)
+static void warn_of_moved_headers(struct patch_plan *plan)
 {
     const struct elf_extension *extension = &plan->extension;
     if (extension->headers_moved && plan->image->section_count)
@@ -33,45 +25,32 @@ static void warn_of_moved_headers(struct plan *plan)
     }
 }
 
-static void count_redirected(struct plan *plan)
+static void count_redirected(struct patch_plan *plan)
 {
-    const struct cudart_search *cudart = &plan->survey->cudart;
+    const struct cudart_search *cudart = &plan->usage->cudart;
     struct lines left = {0};
-    for (size_t i = 0; i < cudart->entry_count; i++)
+    for (size_t i = 0; i < cudart->entries.count; i++)
         if (!plan->places[i].resume)
-            lines_add(&left, "%s", cudart->entries[i].name);
-    plan->redirected = cudart->entry_count - left.count;
-    survey_warn_left_alone(&plan->warnings, &left,
-                           "its stub would lie beyond the 2 GiB that a jump reaches");
+            lines_add(&left, "%s", cudart->entries.items[i].name);
+    plan->redirected = cudart->entries.count - left.count;
+    char reason[80];
+    snprintf(reason, sizeof reason, "its stub would lie beyond the %s that a jump reaches",
+             plan->image->arch->jump_reach);
+    warn_left_alone(&plan->warnings, &left, reason);
     lines_free(&left);
 }
 
-static void collect_warnings(struct plan *plan)
+static void collect_warnings(struct patch_plan *plan)
 {
     lines_free(&plan->warnings);
     if (!plan->request.imports_only) {
-        lines_add_all(&plan->warnings, NULL, &plan->survey->warnings);
+        lines_add_all(&plan->warnings, NULL, &plan->usage->warnings);
         count_redirected(plan);
     }
     warn_of_moved_headers(plan);
 }
 
-static enum draft plan_entries(struct plan *plan, struct error *error)
-{
-    const struct cudart_search *cudart = &plan->survey->cudart;
-    if (plan->request.imports_only || cudart->entry_count == 0)
-        return DRAFT_DONE;
-    if (plan->far)
-        return far_stubs_plan(&plan->extension, cudart->entries, cudart->entry_count, plan->places,
-                              error)
-                 ? DRAFT_DONE
-                 : DRAFT_FAILED;
-    return stubs_plan(&plan->extension, cudart->entries, cudart->entry_count, plan->places)
-             ? DRAFT_DONE
-             : DRAFT_OUT_OF_REACH;
-}
-
-static void need_runtime(struct plan *plan)
+static void need_hooks_library(struct patch_plan *plan)
 {
     const struct plan_request *request = &plan->request;
     struct buffer search = {0};
@@ -88,61 +67,73 @@ static void need_runtime(struct plan *plan)
 }
 
 /* Lays the file out, with room for a manifest of the size that the last draft gave. */
-static enum draft draft(struct plan *plan, struct error *error)
+static bool draft(struct patch_plan *plan, struct error *error)
 {
     struct elf_extension *extension = &plan->extension;
     elf_extension_free(extension);
     if (!elf_extension_begin(extension, plan->image, error))
-        return DRAFT_FAILED;
+        return false;
 
-    need_runtime(plan);
+    need_hooks_library(plan);
     struct elf_place manifest =
         elf_add_section(extension, ".cupatch.manifest", PF_R, plan->manifest.size);
     elf_set_dynamic(extension, DT_CUPATCH, manifest.address);
     plan->manifest_offset = manifest.offset;
 
-    enum draft result = plan_entries(plan, error);
-    if (result != DRAFT_DONE)
-        return result;
+    const struct cudart_entry *entries = plan->usage->cudart.entries.items;
+    size_t count = plan->request.imports_only ? 0 : plan->usage->cudart.entries.count;
+    if (plan->far && !far_stubs_plan(extension, entries, count, plan->places, error))
+        return false;
+    if (!plan->far && count && !stubs_plan(extension, entries, count, plan->places)) {
+        plan->far = true;
+        return draft(plan, error);
+    }
     elf_extension_finish(extension);
     collect_warnings(plan);
 
     plan->digests = (struct manifest_digests){.original_size = plan->image->size,
                                               .patched_size = extension->end.offset};
-    return elf_writes_finish(&extension->writes, error) && record_plan(plan, error) ? DRAFT_DONE
-                                                                                    : DRAFT_FAILED;
+    return elf_writes_finish(&extension->writes, error) && write_manifest(plan, error);
 }
 
-bool plan_patch(struct plan *plan, const struct elf_image *image, const struct survey *survey,
-                const struct plan_request *request, struct error *error)
+bool plan_patch(struct patch_plan *plan, const struct elf_image *image,
+                const struct cuda_usage *usage, const struct plan_request *request,
+                struct error *error)
 {
-    *plan = (struct plan){
+    *plan = (struct patch_plan){
         .image = image,
-        .survey = survey,
+        .usage = usage,
         .request = *request,
-
-        .places = calloc(survey->cudart.entry_count + 1, sizeof *plan->places),
+        .places = calloc(usage->cudart.entries.count + 1, sizeof *plan->places),
     };
     if (!plan->places)
         return error_set(error, "out of memory");
 
     /* The manifest describes the layout that it is part of. Its size does not depend on addresses,
      * so the second draft settles it. */
-    for (;;) {
-        size_t room = plan->manifest.size;
-        enum draft result = draft(plan, error);
-        if (result == DRAFT_OUT_OF_REACH)
-            plan->far = true;
-        else if (result == DRAFT_FAILED || plan->manifest.size == room)
-            return result == DRAFT_DONE;
-    }
+    for (size_t room = 0; draft(plan, error); room = plan->manifest.size)
+        if (plan->manifest.size == room)
+            return true;
+    return false;
 }
 
-void plan_free(struct plan *plan)
+void plan_free(struct patch_plan *plan)
 {
     free(plan->places);
     lines_free(&plan->warnings);
     elf_extension_free(&plan->extension);
     buffer_free(&plan->manifest);
-    *plan = (struct plan){0};
+    *plan = (struct patch_plan){0};
+}
+
+bool plan_preview(struct file_inspection *inspection, struct error *error)
+{
+    struct lines none = {0};
+    struct plan_request request = {.hooks = &none, .settings = &none};
+    struct patch_plan plan;
+    bool done = plan_patch(&plan, &inspection->image, &inspection->usage, &request, error);
+    inspection->redirected = plan.redirected;
+    lines_add_all(&inspection->warnings, NULL, &plan.warnings);
+    plan_free(&plan);
+    return done;
 }

@@ -1,29 +1,55 @@
-/* Decides every byte of a patched file, and writes nothing. Equal inputs give equal plans. */
+/* A patch is first planned, down to the last byte, and then applied. */
 #ifndef CUPATCH_REWRITE_PLAN_H
 #define CUPATCH_REWRITE_PLAN_H
 
 #include "elf/extension.h"
-#include "rewrite/stubs.h"
-#include "rewrite/survey.h"
+#include "inspect/inspect.h"
+
+/* stubs.c: plans for each entry point a jump, a stub, a slot and an unwind record. */
+
+#define STUB_SLOT_SIZE sizeof(uint64_t)
+
+struct stub_place {
+    uint64_t resume;
+    uint64_t slot;
+};
+
+/*
+ * Call it after the other read-only sections have been added. Fills a place for each entry.
+ * False if the new segments are beyond the reach of a jump; `extension` is of no use then.
+ */
+bool stubs_plan(struct elf_extension *extension, const struct cudart_entry *entries, size_t count,
+                struct stub_place *places);
+
+/* Returns the place of the stubs' section, and sets `slots` to the address of the slots'. */
+struct elf_place stubs_add_sections(struct elf_extension *extension, uint64_t code_size,
+                                    size_t slot_count, uint64_t *slots);
+
+/* far_stubs.c: like stubs_plan, for new segments that are out of a jump's reach; see struct
+ * arch_far. An entry that cannot be served gets a place of zeros. */
+bool far_stubs_plan(struct elf_extension *extension, const struct cudart_entry *entries,
+                    size_t count, struct stub_place *places, struct error *error);
+
+/* plan.c: decides every byte of the output, and writes nothing. Equal inputs give equal plans. */
 
 /* What the user asked to have stored in the file. */
 struct plan_request {
-    const struct lines *hooks;    /* names in the runtime folder */
+    const struct lines *hooks;    /* their names in the bundle */
     const struct lines *settings; /* "CUPATCH_NAME=value" */
     const char *runtime_dir;      /* or NULL */
     const struct lines *folders;  /* else these, from $ORIGIN; NULL for the one beside the file */
     bool imports_only;
 };
 
-struct plan {
+struct patch_plan {
     const struct elf_image *image;
-    const struct survey *survey;
+    const struct cuda_usage *usage;
     struct plan_request request;
 
     bool far;                  /* the stubs lie beyond the reach of a jump */
-    struct stub_place *places; /* for each of the survey's entries; zeros if it is left alone */
+    struct stub_place *places; /* for each of the usage's entries; zeros if it is left alone */
     size_t redirected;
-    struct lines warnings; /* the survey's and the plan's */
+    struct lines warnings; /* the usage's and the plan's */
     struct elf_extension extension;
     struct buffer manifest;
     uint64_t manifest_offset;
@@ -32,9 +58,20 @@ struct plan {
 };
 
 /* Free `plan` whatever the result. Errors do not name the file. */
-bool plan_patch(struct plan *plan, const struct elf_image *image, const struct survey *survey,
-                const struct plan_request *request, struct error *error);
+bool plan_patch(struct patch_plan *plan, const struct elf_image *image,
+                const struct cuda_usage *usage, const struct plan_request *request,
+                struct error *error);
 
-void plan_free(struct plan *plan);
+void plan_free(struct patch_plan *plan);
+
+/* Adds to the inspection of an unpatched file what patching would redirect, and warn of. */
+bool plan_preview(struct file_inspection *inspection, struct error *error);
+
+/* manifest_writer.c: sets the plan's `manifest` and `digests_offset` from the rest of it. */
+bool write_manifest(struct patch_plan *plan, struct error *error);
+
+/* apply.c: turns `fd`, a copy of the plan's image or that file itself, into the patched file. On
+ * failure errno has the cause. */
+bool apply_plan(const struct patch_plan *plan, uint64_t original_hash, int fd);
 
 #endif

@@ -1,20 +1,18 @@
-#include "rewrite/restore.h"
+#include "rewrite/rewrite.h"
 
-#include "rewrite/destination.h"
-#include "rewrite/patched.h"
-#include "rewrite/stream.h"
+#include "files/file_io.h"
 
 static bool undo_edits(int fd, const struct manifest *manifest)
 {
     for (size_t i = 0; i < manifest->edit_count; i++) {
         const struct manifest_edit *edit = &manifest->edits[i];
-        if (!stream_write(fd, edit->offset, manifest->edit_bytes + edit->bytes, edit->size))
+        if (!file_write(fd, edit->offset, manifest->edit_bytes + edit->bytes, edit->size))
             return false;
     }
     return true;
 }
 
-bool restore_into(struct output *output, const struct elf_image *image, const char *input,
+bool restore_into(struct output_file *output, const struct elf_image *image, const char *input,
                   struct error *error)
 {
     struct manifest manifest;
@@ -24,7 +22,7 @@ bool restore_into(struct output *output, const struct elf_image *image, const ch
     if (!patched_check_unchanged(image, &manifest, &change))
         return error_set(error, "%s: %s; the patch cannot be undone, so start from the original",
                          input, change.text);
-    return (stream_copy(image->fd, output->fd, manifest.digests->original_size)
+    return (file_copy(image->fd, output->fd, manifest.digests->original_size)
             && undo_edits(output->fd, &manifest))
         || output_failed(output, error);
 }

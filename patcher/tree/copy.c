@@ -1,4 +1,4 @@
-#include "tree/copy.h"
+#include "tree/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,19 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "elf/identify.h"
 #include "elf/libraries.h"
+#include "files/file_io.h"
 #include "format/library_names.h"
-#include "rewrite/stream.h"
-#include "tree/links.h"
 
-struct copy {
+struct item_copy {
     const struct tree_job *job;
     struct tree_entry *entry;
     struct item_paths paths;
     int from;
     struct stat status;
-    struct output output; /* open on the staged file, under the name that it will have */
+    struct output_file output; /* open on the staged file, under the name that it will have */
 };
 
 /* EPERM: the file system has no modes. */
@@ -48,18 +46,17 @@ bool copy_node(const struct tree_job *job, size_t index, struct error *error)
     return made || error_set(error, "%s: cannot create it: %m", paths.output.text);
 }
 
-/* The runtime does not follow these, and a patch must not make it. */
-static bool is_never_patched(const struct copy *copy, const struct elf_image *image)
+/* The libraries that the hooks library does not follow, and must not be made to by a patch. */
+static bool is_never_patched(const struct item_copy *copy, const struct elf_image *image)
 {
     const char *soname = elf_dynamic_text(image, DT_SONAME);
     const char *name = soname ? soname : path_name(copy->paths.input.text);
-    struct path folder = path_folder(copy->paths.input.text);
-    return library_stands_aside(name) || library_is_named(name, "libcuda")
+    return library_is_ignored(name) || library_is_named(name, "libcuda")
         || library_is_named(name, "libcupatch")
-        || strcmp(path_name(folder.text), RUNTIME_FOLDER) == 0;
+        || strcmp(path_name(path_folder(copy->paths.input.text).text), RUNTIME_FOLDER) == 0;
 }
 
-static void warn_of_search_path(const struct copy *copy, const struct elf_image *image)
+static void warn_of_search_path(const struct item_copy *copy, const struct elf_image *image)
 {
     char *elements = strdup(elf_search_path(image));
     char *rest = elements;
@@ -75,7 +72,7 @@ static void warn_of_search_path(const struct copy *copy, const struct elf_image 
     free(elements);
 }
 
-static bool copy_image(struct copy *copy, struct elf_image *image, struct error *error)
+static bool copy_image(struct item_copy *copy, struct elf_image *image, struct error *error)
 {
     const struct tree_job *job = copy->job;
     struct lines folders = {0};
@@ -84,8 +81,8 @@ static bool copy_image(struct copy *copy, struct elf_image *image, struct error 
         .input = copy->paths.input.text,
         .image = image,
         .output = &copy->output,
-        .request = {.hooks = &job->cargo.hooks,
-                    .settings = &job->cargo.settings,
+        .request = {.hooks = &job->bundled.hooks,
+                    .settings = &job->bundled.settings,
                     .runtime_dir = job->options->runtime_dir,
                     .folders = copy->entry->depths == 1 ? NULL : &folders,
                     .imports_only = job->options->imports_only},
@@ -98,7 +95,7 @@ static bool copy_image(struct copy *copy, struct elf_image *image, struct error 
     return done;
 }
 
-static bool copy_content(struct copy *copy, struct error *error)
+static bool copy_content(struct item_copy *copy, struct error *error)
 {
     struct elf_image image = {0};
     struct error cause;
@@ -110,14 +107,14 @@ static bool copy_content(struct copy *copy, struct error *error)
 
     bool done = readable && !is_never_patched(copy, &image)
                   ? copy_image(copy, &image, error)
-                  : stream_copy(copy->from, copy->output.fd, (uint64_t)copy->status.st_size)
+                  : file_copy(copy->from, copy->output.fd, (uint64_t)copy->status.st_size)
                         || output_failed(&copy->output, error);
     elf_close(&image);
     return done;
 }
 
-/* Python's compiled files are valid only while their sources keep their times. */
-static bool finish(struct copy *copy, struct error *error)
+/* Closes the copy. It keeps the input's times, since Python's .pyc files are valid only then. */
+static bool finish(struct item_copy *copy, struct error *error)
 {
     const struct timespec times[] = {copy->status.st_atim, copy->status.st_mtim};
     struct stat now;
@@ -134,7 +131,7 @@ static bool finish(struct copy *copy, struct error *error)
         || output_failed(&copy->output, error);
 }
 
-static bool open_both(struct copy *copy, struct error *error)
+static bool open_both(struct item_copy *copy, struct error *error)
 {
     copy->from = open(copy->paths.input.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (copy->from < 0 || fstat(copy->from, &copy->status) != 0)
@@ -147,11 +144,10 @@ static bool open_both(struct copy *copy, struct error *error)
 
 bool copy_file(const struct tree_job *job, size_t index, struct error *error)
 {
-    struct copy copy = {
+    struct item_copy copy = {
         .job = job, .entry = &job->tree->entries[index], .paths = job_paths(job, index)};
     bool done = open_both(&copy, error) && copy_content(&copy, error) && finish(&copy, error);
     output_close(&copy.output);
-    if (copy.from >= 0)
-        close(copy.from);
+    close_fd(&copy.from);
     return done;
 }

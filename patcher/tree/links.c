@@ -1,4 +1,4 @@
-#include "tree/links.h"
+#include "tree/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 
 #define MAX_DEPTH 63
 
-struct identity {
+struct file_identity {
     dev_t device;
     ino_t inode;
     size_t index;
@@ -14,16 +14,16 @@ struct identity {
 
 static int compare_files(const void *first, const void *second)
 {
-    const struct identity *a = first;
-    const struct identity *b = second;
+    const struct file_identity *a = first;
+    const struct file_identity *b = second;
     return a->device != b->device ? (a->device > b->device) - (a->device < b->device)
                                   : (a->inode > b->inode) - (a->inode < b->inode);
 }
 
 static int compare_names(const void *first, const void *second)
 {
-    const struct identity *a = first;
-    const struct identity *b = second;
+    const struct file_identity *a = first;
+    const struct file_identity *b = second;
     int order = compare_files(a, b);
     return order ? order : (a->index > b->index) - (a->index < b->index);
 }
@@ -37,16 +37,16 @@ static unsigned depth_of(const char *name)
 }
 
 /* A library's $ORIGIN is the folder of the name that it was opened by, even if that is a link. */
-static bool note_depth(const struct tree_job *job, size_t index, const struct identity *files,
+static bool note_depth(const struct tree_job *job, size_t index, const struct file_identity *files,
                        size_t count, struct error *error)
 {
-    const struct listed *item = &job->tree->listing.items[index];
+    const struct listed_file *item = &job->tree->listing.items[index];
     struct path path = path_join(job->options->input, item->name);
     struct stat status = item->status;
     if (S_ISLNK(status.st_mode) && stat(path.text, &status) != 0)
         return true;
-    struct identity key = {.device = status.st_dev, .inode = status.st_ino};
-    const struct identity *file = bsearch(&key, files, count, sizeof key, compare_files);
+    struct file_identity key = {.device = status.st_dev, .inode = status.st_ino};
+    const struct file_identity *file = bsearch(&key, files, count, sizeof key, compare_files);
     if (!file)
         return true;
     if (depth_of(item->name) > MAX_DEPTH)
@@ -56,11 +56,11 @@ static bool note_depth(const struct tree_job *job, size_t index, const struct id
     return true;
 }
 
-bool links_trace(const struct tree_job *job, struct error *error)
+bool links_find(const struct tree_job *job, struct error *error)
 {
-    const struct listing *listing = &job->tree->listing;
+    const struct folder_listing *listing = &job->tree->listing;
     struct tree_entry *entries = job->tree->entries;
-    struct identity *files = calloc(listing->count, sizeof *files);
+    struct file_identity *files = calloc(listing->count, sizeof *files);
     if (!files)
         return error_set(error, "out of memory");
 
@@ -69,7 +69,7 @@ bool links_trace(const struct tree_job *job, struct error *error)
         const struct stat *status = &listing->items[i].status;
         entries[i].first_name = i;
         if (S_ISREG(status->st_mode))
-            files[count++] = (struct identity){status->st_dev, status->st_ino, i};
+            files[count++] = (struct file_identity){status->st_dev, status->st_ino, i};
     }
     qsort(files, count, sizeof *files, compare_names);
     for (size_t i = 1; i < count; i++)
@@ -133,8 +133,8 @@ static void choose_target(const struct tree_job *job, size_t index, const char *
 static bool make_symbolic(const struct tree_job *job, size_t index, struct error *error)
 {
     struct item_paths paths = job_paths(job, index);
-    struct path old = {0};
-    if (readlink(paths.input.text, old.text, sizeof old.text - 1) < 0)
+    struct path old = path_of_link(paths.input.text);
+    if (!old.text[0])
         return error_set(error, "%s: cannot read it: %m", paths.input.text);
 
     struct buffer target = {0};
@@ -147,7 +147,7 @@ static bool make_symbolic(const struct tree_job *job, size_t index, struct error
 
 bool links_make(const struct tree_job *job, size_t index, struct error *error)
 {
-    const struct listed *items = job->tree->listing.items;
+    const struct listed_file *items = job->tree->listing.items;
     size_t first_name = job->tree->entries[index].first_name;
     if (S_ISLNK(items[index].status.st_mode))
         return make_symbolic(job, index, error);
@@ -155,7 +155,7 @@ bool links_make(const struct tree_job *job, size_t index, struct error *error)
         return true;
 
     struct item_paths paths = job_paths(job, index);
-    struct path first = path_join(job->staging.tree.text, items[first_name].name);
-    return link(first.text, paths.staged.text) == 0
+    return link(path_join(job->staging.tree.text, items[first_name].name).text, paths.staged.text)
+            == 0
         || error_set(error, "%s: cannot create the hard link: %m", paths.output.text);
 }

@@ -1,4 +1,4 @@
-#include "tree/overlap.h"
+#include "tree/internal.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,21 +9,20 @@
 
 #define MARK_MODE 0644
 
-/* By where it leads, or by its name, which may be that of a link in the input. */
+/* Whether the output lies in the input: by where it leads, or by its name, if that is a link. */
 static bool lies_in_input(const struct rewrite_options *options)
 {
-    struct path parent = path_folder(options->output);
     return path_lies_in(options->output, options->input)
-        || (path_is_folder(options->output) && path_lies_in(parent.text, options->input));
+        || (path_is_folder(options->output)
+            && path_lies_in(path_folder(options->output).text, options->input));
 }
 
 static bool is_marked(const char *output)
 {
-    struct path mark = path_join(output, OUTPUT_MARK);
-    return access(mark.text, F_OK) == 0;
+    return access(path_join(output, OUTPUT_MARK).text, F_OK) == 0;
 }
 
-/* A run that was killed may have left its staging folder. */
+/* Whether a folder may hold more than a staging folder, which a killed run may have left. */
 static bool may_hold_files(const char *path)
 {
     DIR *folder = opendir(path);
@@ -48,7 +47,7 @@ bool overlap_check_folders(const struct rewrite_options *options, struct error *
     return true;
 }
 
-/* Of an output that exists, the tree replaces the files that it has too. */
+/* Refuses if `source` lies in an existing output, under a name that the input will replace. */
 static bool check_spared(const struct tree_job *job, const char *source, struct error *error)
 {
     struct path output = path_real(job->options->output);
@@ -59,24 +58,24 @@ static bool check_spared(const struct tree_job *job, const char *source, struct 
 
     struct stat status;
     const char *name = real.text + strlen(output.text) + 1;
-    struct path rival = path_join(job->options->input, name);
-    return lstat(rival.text, &status) != 0 || text_starts_with(name, RUNTIME_FOLDER "/")
+    struct path replacement = path_join(job->options->input, name);
+    return lstat(replacement.text, &status) != 0 || text_starts_with(name, RUNTIME_FOLDER "/")
         || error_set(error, "%s: the output would replace this input; move it first", source);
 }
 
 bool overlap_check_files(const struct tree_job *job, struct error *error)
 {
-    const struct listing *listing = &job->tree->listing;
+    const struct folder_listing *listing = &job->tree->listing;
     bool spared = true;
-    for (const char *source = NULL; spared && (source = lines_next(&job->cargo.sources, source));)
+    for (const char *source = NULL; spared && (source = lines_next(&job->bundled.sources, source));)
         spared = check_spared(job, source, error);
 
     bool may_hold_input = path_is_folder(job->options->output) && !is_marked(job->options->output);
     for (size_t i = 0; spared && may_hold_input && i < listing->count; i++) {
         if (!S_ISLNK(listing->items[i].status.st_mode))
             continue;
-        struct path link = path_join(job->options->input, listing->items[i].name);
-        spared = check_spared(job, link.text, error);
+        spared =
+            check_spared(job, path_join(job->options->input, listing->items[i].name).text, error);
     }
     return spared;
 }
@@ -86,7 +85,7 @@ bool overlap_mark(const struct tree_job *job, struct error *error)
     if (!lies_in_input(job->options) || is_marked(job->options->output))
         return true;
     struct path path = path_join(staging_top(&job->staging), OUTPUT_MARK);
-    struct output mark = {0};
+    struct output_file mark = {0};
     bool done =
         output_open(&mark, path.text, error) && output_commit(&mark, MARK_MODE, false, error);
     output_close(&mark);

@@ -1,12 +1,9 @@
-#include "tree/staging.h"
+#include "tree/internal.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define OPEN_FOLDERS 16
 
 enum move {
     MOVE_NONE, /* it was not made, or it went with its folder */
@@ -16,10 +13,11 @@ enum move {
 };
 
 struct move_paths {
-    struct path staged, target, replaced;
+    struct path staged, final, replaced;
 };
 
-static bool check_kinds(const char *output, const struct listing *listing, struct error *error)
+static bool check_kinds(const char *output, const struct folder_listing *listing,
+                        struct error *error)
 {
     for (size_t i = 1; i < listing->count; i++) {
         struct stat status;
@@ -38,8 +36,9 @@ static bool is_closed_folder(mode_t mode)
     return S_ISDIR(mode) && (mode & S_IRWXU) != S_IRWXU;
 }
 
-/* An earlier run left these read-only, as the input's are. Any other is so by the user's wish. */
-static bool unlock_folders(struct staging *staging, const struct listing *listing,
+/* Makes writable the output's folders that an earlier run left read-only, as the input's are. Any
+ * other is read-only by the user's wish. */
+static bool unlock_folders(struct staging *staging, const struct folder_listing *listing,
                            struct error *error)
 {
     staging->old_modes = calloc(listing->count, sizeof *staging->old_modes);
@@ -54,7 +53,7 @@ static bool unlock_folders(struct staging *staging, const struct listing *listin
     return staging->old_modes || error_set(error, "out of memory");
 }
 
-static void relock_folders(struct staging *staging, const struct listing *listing)
+static void relock_folders(struct staging *staging, const struct folder_listing *listing)
 {
     for (size_t i = listing->count; staging->old_modes && i-- > 0;) {
         if (!staging->old_modes[i])
@@ -65,7 +64,7 @@ static void relock_folders(struct staging *staging, const struct listing *listin
     free(staging->old_modes);
 }
 
-bool staging_open(struct staging *staging, const char *output, const struct listing *listing,
+bool staging_open(struct staging *staging, const char *output, const struct folder_listing *listing,
                   struct error *error)
 {
     struct stat status;
@@ -99,8 +98,8 @@ bool staging_may_go_on(const struct staging *staging, struct error *error)
         || error_set(error, "%s: interrupted", staging->output);
 }
 
-static struct move_paths paths_of(const struct staging *staging, const struct listing *listing,
-                                  size_t index)
+static struct move_paths paths_of(const struct staging *staging,
+                                  const struct folder_listing *listing, size_t index)
 {
     char number[32];
     snprintf(number, sizeof number, "%zu", index);
@@ -115,44 +114,45 @@ static bool move_in(const struct move_paths *paths, enum move *move)
     struct stat status;
     if (lstat(paths->staged.text, &status) != 0)
         return errno == ENOENT;
-    if (S_ISDIR(status.st_mode) && path_is_folder(paths->target.text)) {
+    if (S_ISDIR(status.st_mode) && path_is_folder(paths->final.text)) {
         *move = MOVE_FOLDER_KEPT;
         return true;
     }
-    if (lstat(paths->target.text, &status) != 0) {
-        *move = rename(paths->staged.text, paths->target.text) == 0 ? MOVE_ADDED : MOVE_NONE;
+    if (lstat(paths->final.text, &status) != 0) {
+        *move = rename(paths->staged.text, paths->final.text) == 0 ? MOVE_ADDED : MOVE_NONE;
         return *move == MOVE_ADDED;
     }
     /* With a second name for the old file, the first is never missing. */
-    if (link(paths->target.text, paths->replaced.text) != 0
-        && (S_ISDIR(status.st_mode) || rename(paths->target.text, paths->replaced.text) != 0))
+    if (link(paths->final.text, paths->replaced.text) != 0
+        && (S_ISDIR(status.st_mode) || rename(paths->final.text, paths->replaced.text) != 0))
         return false;
     *move = MOVE_REPLACED;
-    return rename(paths->staged.text, paths->target.text) == 0;
+    return rename(paths->staged.text, paths->final.text) == 0;
 }
 
 static void move_back(const struct move_paths *paths, enum move move)
 {
     if (move == MOVE_ADDED)
-        rename(paths->target.text, paths->staged.text);
+        rename(paths->final.text, paths->staged.text);
     if (move == MOVE_REPLACED)
-        rename(paths->replaced.text, paths->target.text);
+        rename(paths->replaced.text, paths->final.text);
 }
 
-/* Until now the owner had to be able to write to them. */
-static void close_folders(const struct staging *staging, const struct listing *listing,
+/* Gives read-only folders their modes, now that the owner no longer has to write to them. */
+static void close_folders(const struct staging *staging, const struct folder_listing *listing,
                           const enum move *moves)
 {
     for (size_t i = listing->count; i-- > 0;) {
         mode_t mode = listing->items[i].status.st_mode;
         if (is_closed_folder(mode) && moves[i] != MOVE_FOLDER_KEPT) {
             struct move_paths paths = paths_of(staging, listing, i);
-            chmod(paths.target.text, mode & ALLPERMS);
+            chmod(paths.final.text, mode & ALLPERMS);
         }
     }
 }
 
-bool staging_commit(struct staging *staging, const struct listing *listing, struct error *error)
+bool staging_commit(struct staging *staging, const struct folder_listing *listing,
+                    struct error *error)
 {
     enum move *moves = calloc(listing->count, sizeof *moves);
     bool done = moves ? staging_may_go_on(staging, error) : error_set(error, "out of memory");
@@ -160,7 +160,7 @@ bool staging_commit(struct staging *staging, const struct listing *listing, stru
     for (; done && tried < listing->count; tried++) {
         struct move_paths paths = paths_of(staging, listing, tried);
         done = move_in(&paths, &moves[tried])
-            || error_set(error, "%s: cannot put it in its folder: %m", paths.target.text);
+            || error_set(error, "%s: cannot put it in its folder: %m", paths.final.text);
     }
     while (!done && tried-- > 0) {
         struct move_paths paths = paths_of(staging, listing, tried);
@@ -172,17 +172,10 @@ bool staging_commit(struct staging *staging, const struct listing *listing, stru
     return done;
 }
 
-static int remove_item(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
-void staging_close(struct staging *staging, const struct listing *listing)
+void staging_close(struct staging *staging, const struct folder_listing *listing)
 {
     if (staging->hidden.text[0])
-        nftw(staging->hidden.text, remove_item, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+        path_remove_folder(staging->hidden.text);
     relock_folders(staging, listing);
     interrupts_release(&staging->interrupts);
 }

@@ -1,18 +1,10 @@
-#include "tree/tree.h"
+#include "tree/internal.h"
 
 #include <stdlib.h>
 
-#include "rewrite/bundle.h"
-#include "rewrite/origin.h"
-#include "rewrite/privileges.h"
-#include "tree/copy.h"
-#include "tree/links.h"
-#include "tree/overlap.h"
-#include "tree/workers.h"
-
 typedef bool item_step(const struct tree_job *job, size_t index, struct error *error);
 
-/* Every patched file is patched anew, so the input's own runtime folder has no more use. */
+/* Lists the input without its own cupatch.libs/, since every patched file is patched anew. */
 static bool list_input(struct tree_job *job, struct error *error)
 {
     const struct rewrite_options *options = job->options;
@@ -35,7 +27,7 @@ static bool for_each_item(const struct tree_job *job, item_step *step, struct er
     return true;
 }
 
-/* Before the commit, while the files that it replaces can be seen. */
+/* This must come before the commit, while the files that it replaces can be seen. */
 static bool warn_of_privileges(const struct tree_job *job, size_t index, struct error *error)
 {
     (void)error;
@@ -48,7 +40,7 @@ static bool warn_of_privileges(const struct tree_job *job, size_t index, struct 
     return true;
 }
 
-/* A folder that is there already may serve other programs, so it is only added to. */
+/* Fills cupatch.libs/. An existing one may serve other programs, so it is only added to. */
 static bool install_bundle(const struct tree_job *job, struct error *error)
 {
     const struct rewrite_options *options = job->options;
@@ -63,7 +55,7 @@ static bool install_bundle(const struct tree_job *job, struct error *error)
         return true;
     }
     struct bundle bundle = bundle_for(staging_top(&job->staging), options->runtime_dir);
-    return bundle_install(&bundle, &job->cargo, &tree->warnings, error);
+    return bundle_install(&bundle, &job->bundled, &tree->warnings, error);
 }
 
 /* Only the finished tree shows which libraries a file still finds. */
@@ -84,18 +76,20 @@ static void collect_warnings(const struct tree_job *job)
 }
 
 bool tree_rewrite(struct tree *tree, const struct rewrite_options *options,
-                  const struct tree_progress *progress, struct error *error)
+                  struct progress_line *progress, struct error *error)
 {
-    struct tree_job job = {
-        .options = options, .tree = tree, .real_input = path_real(options->input)};
+    struct tree_job job = {.options = options,
+                           .tree = tree,
+                           .progress = progress,
+                           .real_input = path_real(options->input)};
     tree->folder = bundle_for(options->output, options->runtime_dir).folder;
 
     bool done = overlap_check_folders(options, error) && list_input(&job, error)
-             && cargo_collect(&job.cargo, &options->hooks, &options->settings, tree->folder.text,
-                              &tree->warnings, error)
-             && overlap_check_files(&job, error) && links_trace(&job, error)
+             && bundled_files_collect(&job.bundled, &options->hooks, &options->settings,
+                                      tree->folder.text, &tree->warnings, error)
+             && overlap_check_files(&job, error) && links_find(&job, error)
              && staging_open(&job.staging, options->output, &tree->listing, error)
-             && for_each_item(&job, copy_node, error) && workers_copy_files(&job, progress, error)
+             && for_each_item(&job, copy_node, error) && workers_copy_files(&job, error)
              && for_each_item(&job, links_make, error)
              && for_each_item(&job, warn_of_privileges, error) && overlap_mark(&job, error)
              && install_bundle(&job, error) && staging_commit(&job.staging, &tree->listing, error);
@@ -103,7 +97,7 @@ bool tree_rewrite(struct tree *tree, const struct rewrite_options *options,
     staging_close(&job.staging, &tree->listing);
     if (done)
         collect_warnings(&job);
-    cargo_free(&job.cargo);
+    bundled_files_free(&job.bundled);
     return done;
 }
 

@@ -5,7 +5,8 @@
 #ifndef CUPATCH_TREE_TREE_H
 #define CUPATCH_TREE_TREE_H
 
-#include "rewrite/listing.h"
+#include "files/paths.h"
+#include "files/progress.h"
 #include "rewrite/rewrite.h"
 
 /* What became of one item of the listing. */
@@ -18,21 +19,16 @@ struct tree_entry {
 
 /* Start from {0}, and free it whatever the outcome. */
 struct tree {
-    struct listing listing;
+    struct folder_listing listing;
     struct tree_entry *entries;
     size_t patched_count;
-    struct path folder;    /* the runtime's */
+    struct path folder;    /* the bundle's */
     struct lines warnings; /* of the whole and of every entry */
 };
 
-/* Told now and then, on the calling thread, how much is done, from 0 to 1. */
-struct tree_progress {
-    void (*show)(void *context, double fraction);
-    void *context;
-};
-
+/* `progress` may be NULL. */
 bool tree_rewrite(struct tree *tree, const struct rewrite_options *options,
-                  const struct tree_progress *progress, struct error *error);
+                  struct progress_line *progress, struct error *error);
 
 void tree_free(struct tree *tree);
 

@@ -1,4 +1,4 @@
-#include "tree/workers.h"
+#include "tree/internal.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -6,20 +6,18 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "tree/copy.h"
-
 #define MAX_WORKERS 16
 #define POLL_NANOSECONDS 50000000
 #define FILE_OVERHEAD (64U << 10) /* making a file takes about as long as copying this much */
 
-struct task {
+struct copy_task {
     size_t index;
     uint64_t weight;
 };
 
-struct pool {
+struct copy_queue {
     const struct tree_job *job;
-    struct task *tasks;
+    struct copy_task *tasks;
     size_t count;
     uint64_t weight;
     _Atomic size_t next;
@@ -30,40 +28,40 @@ struct pool {
 
 static int heavier_first(const void *first, const void *second)
 {
-    const struct task *a = first;
-    const struct task *b = second;
+    const struct copy_task *a = first;
+    const struct copy_task *b = second;
     return (a->weight < b->weight) - (a->weight > b->weight);
 }
 
-static void list_tasks(struct pool *pool)
+static void list_tasks(struct copy_queue *queue)
 {
-    const struct tree *tree = pool->job->tree;
+    const struct tree *tree = queue->job->tree;
     for (size_t i = 0; i < tree->listing.count; i++) {
         const struct stat *status = &tree->listing.items[i].status;
         if (!S_ISREG(status->st_mode) || tree->entries[i].first_name != i)
             continue;
-        struct task task = {i, (uint64_t)status->st_size + FILE_OVERHEAD};
-        pool->tasks[pool->count++] = task;
-        pool->weight += task.weight;
+        struct copy_task task = {i, (uint64_t)status->st_size + FILE_OVERHEAD};
+        queue->tasks[queue->count++] = task;
+        queue->weight += task.weight;
     }
-    qsort(pool->tasks, pool->count, sizeof *pool->tasks, heavier_first);
+    qsort(queue->tasks, queue->count, sizeof *queue->tasks, heavier_first);
 }
 
-static void stop(struct pool *pool, const struct error *cause)
+static void stop(struct copy_queue *queue, const struct error *cause)
 {
-    if (!atomic_exchange(&pool->stopped, true))
-        *pool->error = *cause;
+    if (!atomic_exchange(&queue->stopped, true))
+        *queue->error = *cause;
 }
 
 static void *work(void *context)
 {
-    struct pool *pool = context;
+    struct copy_queue *queue = context;
     struct error error;
-    for (size_t i = 0; !pool->stopped && (i = pool->next++) < pool->count;) {
-        if (!staging_may_go_on(&pool->job->staging, &error)
-            || !copy_file(pool->job, pool->tasks[i].index, &error))
-            stop(pool, &error);
-        pool->weight_done += pool->tasks[i].weight;
+    for (size_t i = 0; !queue->stopped && (i = queue->next++) < queue->count;) {
+        if (!staging_may_go_on(&queue->job->staging, &error)
+            || !copy_file(queue->job, queue->tasks[i].index, &error))
+            stop(queue, &error);
+        queue->weight_done += queue->tasks[i].weight;
     }
     return NULL;
 }
@@ -86,26 +84,27 @@ static bool has_ended(pthread_t thread)
     return pthread_timedjoin_np(thread, NULL, &until) == 0;
 }
 
-bool workers_copy_files(const struct tree_job *job, const struct tree_progress *progress,
-                        struct error *error)
+bool workers_copy_files(const struct tree_job *job, struct error *error)
 {
-    struct pool pool = {
-        .job = job, .tasks = calloc(job->tree->listing.count, sizeof *pool.tasks), .error = error};
-    if (!pool.tasks)
+    struct copy_queue queue = {
+        .job = job, .tasks = calloc(job->tree->listing.count, sizeof *queue.tasks), .error = error};
+    if (!queue.tasks)
         return error_set(error, "out of memory");
-    list_tasks(&pool);
+    list_tasks(&queue);
 
     pthread_t threads[MAX_WORKERS];
     size_t started = 0;
     for (size_t wanted = worker_count(); started < wanted; started++)
-        if (pthread_create(&threads[started], NULL, work, &pool) != 0)
+        if (pthread_create(&threads[started], NULL, work, &queue) != 0)
             break;
     if (started == 0)
-        work(&pool);
+        work(&queue);
     for (size_t i = 0; i < started; i++)
         while (!has_ended(threads[i]))
-            progress->show(progress->context, (double)pool.weight_done / ((double)pool.weight + 1));
+            if (job->progress)
+                progress_update(job->progress,
+                                (double)queue.weight_done / ((double)queue.weight + 1));
 
-    free(pool.tasks);
-    return !pool.stopped;
+    free(queue.tasks);
+    return !queue.stopped;
 }

@@ -120,8 +120,8 @@ static bool check_case(const struct pattern *pattern, struct error *error)
                      symbol);
 }
 
-/* Whether one letter is missing, extra or wrong, or two are swapped. A digit may be a new version.
- */
+/* Whether one letter is missing, extra or wrong, or two are swapped. A digit may be a
+ * new version. */
 static bool is_typo_of(const struct pattern *pattern, const char *name, int length)
 {
     const char *text = pattern->text;

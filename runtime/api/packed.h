@@ -5,9 +5,8 @@
 #ifndef CUPATCH_API_PACKED_H
 #define CUPATCH_API_PACKED_H
 
-#include <cupatch/abi.h>
-
-#include "packed_counts.h"
+#include "api/meaning.h"
+#include "generated/counts.h"
 
 /* Names and symbols are offsets into packed_text. Type 0 stands for none. */
 
@@ -40,6 +39,8 @@ struct packed_row {
     uint8_t parameter_count;
     uint8_t api;
     uint8_t flags;
+    uint8_t meaning;
+    uint32_t traits;
 };
 
 /* What cuGetProcAddress gives for `name` from `version` on. */

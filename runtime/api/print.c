@@ -1,4 +1,4 @@
-/* Prints a captured call so that it reads like the source that made it. */
+/* Prints an encoded call so that it reads like the source that made it. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,7 +73,7 @@ static void print_scalar(struct buffer *out, const struct api_value *value)
 
 static void print_text(struct buffer *out, const struct api_value *value, bool cut)
 {
-    char text[API_CAPTURE_LIMIT];
+    char text[API_ENCODED_LIMIT];
     size_t length = value->size < sizeof text ? value->size : sizeof text - 1;
     memcpy(text, value->bytes, length);
     text[length] = '\0';
@@ -210,8 +210,8 @@ static const char *marks_around(const struct api_value *run, bool counted)
     return kind == CUPATCH_STRING || (marks_itself && !counted) ? "" : "{}";
 }
 
-/* Of an array of strings, only the first is captured. */
-static bool has_more_strings(const struct api_captured_call *call,
+/* Of an array of strings, only the first is encoded. */
+static bool has_more_strings(const struct api_encoded_call *call,
                              const struct cupatch_member *parameter, const struct api_value *run)
 {
     struct api_value count;
@@ -220,7 +220,7 @@ static bool has_more_strings(const struct api_captured_call *call,
         && api_value_integer(&count) > 1;
 }
 
-static void print_argument(struct buffer *out, const struct api_captured_call *call, unsigned index)
+static void print_argument(struct buffer *out, const struct api_encoded_call *call, unsigned index)
 {
     const struct cupatch_member *parameter = &call->function->parameters[index];
     struct printer printer = {out, ITEM_LIMIT};
@@ -265,7 +265,7 @@ static void print_launch(struct buffer *out, const struct cupatch_launch *launch
     print_hex(out, (uintptr_t)launch->stream, "0");
 }
 
-static void print_arguments(struct buffer *out, const struct api_captured_call *call)
+static void print_arguments(struct buffer *out, const struct api_encoded_call *call)
 {
     if (call->function->flags & CUPATCH_UNKNOWN) {
         buffer_puts(out, "...");
@@ -279,7 +279,7 @@ static void print_arguments(struct buffer *out, const struct api_captured_call *
     }
 }
 
-static void print_result(struct buffer *out, const struct api_captured_call *call)
+static void print_result(struct buffer *out, const struct api_encoded_call *call)
 {
     const struct cupatch_type *type = call->returned ? call->function->result : NULL;
     if (type && type->kind == CUPATCH_VOID)
@@ -296,7 +296,7 @@ static void print_result(struct buffer *out, const struct api_captured_call *cal
     }
 }
 
-void api_print_call(struct buffer *out, const struct api_captured_call *call)
+void api_print_call(struct buffer *out, const struct api_encoded_call *call)
 {
     text_escape(out, call->function->symbol);
     buffer_putc(out, '(');

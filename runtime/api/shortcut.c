@@ -26,7 +26,7 @@ bool shortcut_plan(struct shortcut *shortcut, const struct cupatch_function *fun
         if (parameter->direction) {
             shortcut->followed |= 1U << i;
             shortcut->target_sizes[i] = (uint8_t)parameter->type->target->size;
-            shortcut->whole_size += sizeof(struct capture_note) + shortcut->target_sizes[i];
+            shortcut->whole_size += sizeof(struct encoded_note) + shortcut->target_sizes[i];
         }
     }
     shortcut->whole_size += shortcut->arguments_size;

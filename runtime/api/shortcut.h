@@ -1,11 +1,11 @@
 /*
- * Captures the commonest calls from a plan made once: small arguments, and pointers that lead to
+ * Encodes the commonest calls from a plan made once: small arguments, and pointers that lead to
  * one small value. The bytes are those that values.h gives.
  */
 #ifndef CUPATCH_API_SHORTCUT_H
 #define CUPATCH_API_SHORTCUT_H
 
-#include "api/capture.h"
+#include "api/encoded_arguments.h"
 
 #define SHORTCUT_PARAMETERS 12
 
@@ -21,10 +21,10 @@ struct shortcut {
     uint8_t target_sizes[SHORTCUT_PARAMETERS];
 };
 
-/* False if the function needs api_capture. */
+/* False if the function needs api_encode. */
 bool shortcut_plan(struct shortcut *shortcut, const struct cupatch_function *function);
 
-/* As api_capture_arguments. Arguments lie in whole words. */
+/* As api_encode_arguments. Arguments lie in whole words. */
 static inline void shortcut_arguments(const struct shortcut *shortcut,
                                       const struct cupatch_call *call, unsigned char *bytes)
 {
@@ -37,14 +37,14 @@ static inline void shortcut_arguments(const struct shortcut *shortcut,
     }
 }
 
-/* Completes the capture at `bytes` for a call that succeeded. False if api_capture must. */
+/* Completes the encoding at `bytes` for a call that succeeded. False if api_encode must. */
 static inline bool shortcut_targets(const struct shortcut *shortcut,
                                     const struct cupatch_call *call, unsigned char *bytes)
 {
     bytes += shortcut->arguments_size;
     for (unsigned left = shortcut->followed; left; left &= left - 1) {
         uint8_t index = (uint8_t)__builtin_ctz(left);
-        struct capture_note note = {index, false, shortcut->target_sizes[index]};
+        struct encoded_note note = {index, false, shortcut->target_sizes[index]};
         const void *target = *(void **)cupatch_argument(call, index);
         if (!target)
             return false;

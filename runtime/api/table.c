@@ -112,6 +112,18 @@ const struct cupatch_function *api_find_resolved(const char *name, int version, 
     return chosen ? unpack_row(chosen->row) : NULL;
 }
 
+uint32_t api_traits_of(const char *name, enum meaning *meaning)
+{
+    size_t i = lower_bound(name, row_symbol, PACKED_ROW_COUNT);
+    while (row_symbol(i) && text_starts_with(row_symbol(i), name)
+           && !is_text(packed_text + packed_rows[i].name, name))
+        i++;
+    bool found = row_symbol(i) && text_starts_with(row_symbol(i), name);
+    if (meaning)
+        *meaning = found ? packed_rows[i].meaning : MEANING_UNKNOWN;
+    return found ? packed_rows[i].traits : 0;
+}
+
 bool api_has_symbol(const char *symbol)
 {
     return is_text(row_symbol(lower_bound(symbol, row_symbol, PACKED_ROW_COUNT)), symbol);

@@ -1,7 +1,7 @@
-/* Capturing. It runs on every traced call, so the common case is a few fixed-size copies. */
+/* Encoding. It runs on every traced call, so the common case is a few fixed-size copies. */
 #include "api/values.h"
 
-#include "api/capture.h"
+#include "api/encoded_arguments.h"
 #include "base/io.h"
 
 #define TARGET_LIMIT 512 /* bytes from one pointer */
@@ -20,7 +20,7 @@ static size_t least(size_t a, size_t b)
 }
 
 /* Copies of a constant size are single moves. For the rest, gcc would turn memcpy into a string
- * instruction that takes longer to start than a whole capture; memmove stays a call. */
+ * instruction that takes longer to start than a whole encoding; memmove stays a call. */
 static inline void copy(unsigned char *to, const unsigned char *from, size_t size)
 {
     const size_t word = sizeof(uint64_t);
@@ -56,24 +56,24 @@ static inline size_t fetch(const struct writer *writer, void *to, const void *fr
 static size_t room_for_target(const struct writer *writer)
 {
     size_t left = (size_t)(writer->end - writer->at);
-    return least(left - least(left, sizeof(struct capture_note)), TARGET_LIMIT);
+    return least(left - least(left, sizeof(struct encoded_note)), TARGET_LIMIT);
 }
 
 static unsigned char *target_place(const struct writer *writer)
 {
-    return writer->at + sizeof(struct capture_note);
+    return writer->at + sizeof(struct encoded_note);
 }
 
 static void keep_target(struct writer *writer, unsigned parameter, size_t size, bool cut)
 {
-    struct capture_note note = {(uint8_t)parameter, cut, (uint16_t)size};
+    struct encoded_note note = {(uint8_t)parameter, cut, (uint16_t)size};
     memcpy(writer->at, &note, sizeof note);
     writer->at += sizeof note + size;
 }
 
 /* `capacity` is that of an output buffer, which CUDA may fill without a NUL. */
-static void capture_text(struct writer *writer, unsigned parameter, const char *text,
-                         size_t capacity)
+static void encode_text(struct writer *writer, unsigned parameter, const char *text,
+                        size_t capacity)
 {
     size_t limit = least(room_for_target(writer), capacity);
     if (!text || limit == 0)
@@ -88,8 +88,8 @@ static void capture_text(struct writer *writer, unsigned parameter, const char *
         keep_target(writer, parameter, length, length == read && read < capacity);
 }
 
-static inline void capture_elements(struct writer *writer, unsigned parameter, const void *from,
-                                    size_t element_size, size_t count)
+static inline void encode_elements(struct writer *writer, unsigned parameter, const void *from,
+                                   size_t element_size, size_t count)
 {
     size_t room = room_for_target(writer);
     if (room == 0)
@@ -113,13 +113,13 @@ static size_t count_in(const struct writer *writer, const struct cupatch_call *c
         if (pointer)
             fetch(writer, &pointee, pointer, least(type->size, sizeof pointee));
     }
-    int64_t count = (int64_t)capture_integer(type, place);
+    int64_t count = (int64_t)encoded_integer(type, place);
     return count < 0 ? 0 : (size_t)count;
 }
 
 /* Strings and arrays. Kept out of line, so that the common case saves few registers. */
-__attribute__((noinline)) static void capture_run(struct writer *writer,
-                                                  const struct cupatch_call *call, unsigned index)
+__attribute__((noinline)) static void encode_run(struct writer *writer,
+                                                 const struct cupatch_call *call, unsigned index)
 {
     const struct cupatch_member *parameter = &call->function->parameters[index];
     const struct cupatch_type *target = parameter->type->target;
@@ -127,15 +127,15 @@ __attribute__((noinline)) static void capture_run(struct writer *writer,
     bool counted = parameter->length >= 0;
     size_t count = counted ? count_in(writer, call, (unsigned)parameter->length) : SIZE_MAX;
     if (parameter->type->kind == CUPATCH_STRING)
-        capture_text(writer, index, pointer, count);
+        encode_text(writer, index, pointer, count);
     else if (target->kind != CUPATCH_STRING)
-        capture_elements(writer, index, pointer, target->size, count);
+        encode_elements(writer, index, pointer, target->size, count);
     else if (writer->vouched && count > 0)
-        capture_text(writer, index, pointer_at(pointer), SIZE_MAX);
+        encode_text(writer, index, pointer_at(pointer), SIZE_MAX);
 }
 
-static inline void capture_parameter(struct writer *writer, const struct cupatch_call *call,
-                                     unsigned index)
+static inline void encode_parameter(struct writer *writer, const struct cupatch_call *call,
+                                    unsigned index)
 {
     const struct cupatch_member *parameter = &call->function->parameters[index];
     const struct cupatch_type *type = parameter->type;
@@ -144,19 +144,19 @@ static inline void capture_parameter(struct writer *writer, const struct cupatch
         return;
     if (parameter->length >= 0 || type->kind == CUPATCH_STRING
         || type->target->kind == CUPATCH_STRING)
-        capture_run(writer, call, index);
+        encode_run(writer, call, index);
     else
-        capture_elements(writer, index, pointer, type->target->size, 1);
+        encode_elements(writer, index, pointer, type->target->size, 1);
 }
 
-static void capture_result(struct writer *writer, const struct cupatch_call *call)
+static void encode_result(struct writer *writer, const struct cupatch_call *call)
 {
     const struct cupatch_type *type = call->function->result;
     const void *pointer = pointer_at(&call->result);
     if (type->kind == CUPATCH_STRING)
-        capture_text(writer, CAPTURE_RESULT, pointer, SIZE_MAX);
+        encode_text(writer, ENCODED_RESULT, pointer, SIZE_MAX);
     else if (type->kind == CUPATCH_STRUCT && pointer)
-        capture_elements(writer, CAPTURE_RESULT, pointer, type->size, 1);
+        encode_elements(writer, ENCODED_RESULT, pointer, type->size, 1);
 }
 
 /* Sets a bit of `described` for each parameter that has a direction. */
@@ -171,7 +171,7 @@ static inline size_t copy_arguments(const struct cupatch_call *call, unsigned ch
     uint32_t bit = 1;
     for (unsigned left = call->function->parameter_count; left > 0; left--, bit <<= 1) {
         size_t size = parameter->type->size;
-        if (used + size > API_CAPTURE_LIMIT)
+        if (used + size > API_ENCODED_LIMIT)
             break;
         if (parameter++->direction)
             *described |= bit;
@@ -181,27 +181,26 @@ static inline size_t copy_arguments(const struct cupatch_call *call, unsigned ch
     return used;
 }
 
-size_t api_capture_arguments(const struct cupatch_call *call,
-                             unsigned char bytes[API_CAPTURE_LIMIT])
+size_t api_encode_arguments(const struct cupatch_call *call, unsigned char bytes[API_ENCODED_LIMIT])
 {
     uint32_t described = 0;
     return copy_arguments(call, bytes, &described);
 }
 
-size_t api_capture(const struct cupatch_call *call, unsigned char bytes[API_CAPTURE_LIMIT])
+size_t api_encode(const struct cupatch_call *call, unsigned char bytes[API_ENCODED_LIMIT])
 {
     const struct cupatch_function *function = call->function;
     bool ran = !(call->flags & (CUPATCH_SKIPPED | CUPATCH_UNWOUND));
     uint32_t described = 0;
     struct writer writer = {
         .at = bytes + copy_arguments(call, bytes, &described),
-        .end = bytes + API_CAPTURE_LIMIT,
+        .end = bytes + API_ENCODED_LIMIT,
         .vouched = ran && !api_failed(function, call->result),
     };
     for (; described; described &= described - 1)
-        capture_parameter(&writer, call, (unsigned)__builtin_ctz(described));
+        encode_parameter(&writer, call, (unsigned)__builtin_ctz(described));
     if (writer.vouched && function->result && function->result->kind != CUPATCH_ENUM)
-        capture_result(&writer, call);
+        encode_result(&writer, call);
     return (size_t)(writer.at - bytes);
 }
 

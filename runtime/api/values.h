@@ -1,5 +1,5 @@
 /*
- * A call's arguments as flat bytes that outlive the call, and their printing. The log captures and
+ * A call's arguments as flat bytes that outlive the call, and their printing. The log encodes and
  * prints at once; the trace stores the bytes, and the exporter prints them with the same code.
  */
 #ifndef CUPATCH_API_VALUES_H
@@ -9,24 +9,24 @@
 
 #include "base/buffer.h"
 
-/* No capture is longer. */
-#define API_CAPTURE_LIMIT 2048
+/* No encoding is longer. */
+#define API_ENCODED_LIMIT 2048
 
 /*
- * Captures a call that has returned: its arguments, then what its pointers lead to (outputs,
+ * Encodes a call that has returned: its arguments, then what its pointers lead to (outputs,
  * strings, structs). Never faults, whatever a failed call was given. Returns the size.
  */
-size_t api_capture(const struct cupatch_call *call, unsigned char bytes[API_CAPTURE_LIMIT]);
+size_t api_encode(const struct cupatch_call *call, unsigned char bytes[API_ENCODED_LIMIT]);
 
-/* The arguments alone, following no pointer. It is a valid capture, and a prefix of the full one.
- */
-size_t api_capture_arguments(const struct cupatch_call *call,
-                             unsigned char bytes[API_CAPTURE_LIMIT]);
+/* The arguments alone, following no pointer. It is a valid encoding, and a prefix of the
+ * full one. */
+size_t api_encode_arguments(const struct cupatch_call *call,
+                            unsigned char bytes[API_ENCODED_LIMIT]);
 
 /* Whether `result` reports an error. "Not ready" is an answer, but it is one too. */
 bool api_failed(const struct cupatch_function *function, uint64_t result);
 
-struct api_captured_call {
+struct api_encoded_call {
     const struct cupatch_function *function;
     const unsigned char *bytes; /* may come from a damaged file */
     size_t size;
@@ -37,6 +37,6 @@ struct api_captured_call {
 };
 
 /* Appends `cudaMalloc(devPtr=[0x7f12a0000000], size=4096) = cudaSuccess`. */
-void api_print_call(struct buffer *out, const struct api_captured_call *call);
+void api_print_call(struct buffer *out, const struct api_encoded_call *call);
 
 #endif

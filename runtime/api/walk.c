@@ -1,12 +1,12 @@
 #include "api/walk.h"
 
-#include "api/capture.h"
+#include "api/encoded_arguments.h"
 
 #define DEPTH_LIMIT 8
 
 uint64_t api_value_integer(const struct api_value *value)
 {
-    return value->size >= value->type->size ? capture_integer(value->type, value->bytes) : 0;
+    return value->size >= value->type->size ? encoded_integer(value->type, value->bytes) : 0;
 }
 
 const char *api_enum_name(const struct cupatch_type *type, int64_t value)
@@ -36,8 +36,7 @@ static void move_to(struct api_value *value, const struct cupatch_member *member
     value->size = member->type->size < available ? member->type->size : available;
 }
 
-bool api_walk_argument(const struct api_captured_call *call, unsigned index,
-                       struct api_value *value)
+bool api_walk_argument(const struct api_encoded_call *call, unsigned index, struct api_value *value)
 {
     *value = (struct api_value){0};
     if (index >= call->function->parameter_count)
@@ -55,7 +54,7 @@ bool api_walk_argument(const struct api_captured_call *call, unsigned index,
 }
 
 /* Gives `target` the bytes that were stored for a parameter. */
-static bool find_note(const struct api_captured_call *call, unsigned parameter,
+static bool find_note(const struct api_encoded_call *call, unsigned parameter,
                       struct api_target *target)
 {
     size_t offset = 0;
@@ -63,7 +62,7 @@ static bool find_note(const struct api_captured_call *call, unsigned parameter,
         const struct cupatch_type *type = call->function->parameters[i].type;
         offset += type ? type->size : call->size;
     }
-    for (struct capture_note note; offset + sizeof note <= call->size; offset += note.size) {
+    for (struct encoded_note note; offset + sizeof note <= call->size; offset += note.size) {
         memcpy(&note, call->bytes + offset, sizeof note);
         offset += sizeof note;
         if (note.parameter == parameter && note.size <= call->size - offset) {
@@ -76,8 +75,7 @@ static bool find_note(const struct api_captured_call *call, unsigned parameter,
     return false;
 }
 
-bool api_walk_target(const struct api_captured_call *call, unsigned index,
-                     struct api_target *target)
+bool api_walk_target(const struct api_encoded_call *call, unsigned index, struct api_target *target)
 {
     struct api_value *run = &target->run;
     if (!api_walk_argument(call, index, run))
@@ -89,12 +87,12 @@ bool api_walk_target(const struct api_captured_call *call, unsigned index,
     return direction && run->type && find_note(call, index, target);
 }
 
-bool api_walk_result(const struct api_captured_call *call, struct api_target *target)
+bool api_walk_result(const struct api_encoded_call *call, struct api_target *target)
 {
     const struct cupatch_type *type = call->function->result;
     target->run = (struct api_value){.name = "", .type = type, .output = true};
     return type && (type->kind == CUPATCH_STRING || type->kind == CUPATCH_STRUCT)
-        && find_note(call, CAPTURE_RESULT, target);
+        && find_note(call, ENCODED_RESULT, target);
 }
 
 bool api_walk_element(const struct api_value *outer, const struct cupatch_type *element_type,

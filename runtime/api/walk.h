@@ -1,6 +1,6 @@
 /*
- * Walks the values in a capture, for printing or comparing them. The bytes and the description may
- * both come from a damaged file: no value reaches outside the capture, or nests without end.
+ * Walks the values in an encoding, for printing or comparing them. The bytes and the description
+ * may both come from a damaged file: no value reaches outside the encoding, or nests without end.
  */
 #ifndef CUPATCH_API_WALK_H
 #define CUPATCH_API_WALK_H
@@ -11,7 +11,7 @@ struct api_value {
     const char *name;                /* of the parameter or field; else "" */
     const struct cupatch_type *type; /* never NULL */
     const unsigned char *bytes;      /* unaligned */
-    size_t size;                     /* less than the type's, where the capture has no more */
+    size_t size;                     /* less than the type's, where the encoding has no more */
     bool output;                     /* the call wrote it */
     unsigned depth;
     /* The latest enum before it among its siblings, which may say what a union holds. */
@@ -25,24 +25,24 @@ struct api_target {
     bool cut; /* the text or array was longer */
 };
 
-/* False if there is no such argument, or the capture ends before it does. */
-bool api_walk_argument(const struct api_captured_call *call, unsigned index,
+/* False if there is no such argument, or the encoding ends before it does. */
+bool api_walk_argument(const struct api_encoded_call *call, unsigned index,
                        struct api_value *value);
 
 /* False if the pointer was not followed. */
-bool api_walk_target(const struct api_captured_call *call, unsigned index,
+bool api_walk_target(const struct api_encoded_call *call, unsigned index,
                      struct api_target *target);
 
 /* The string or struct that a call returned. False for other results: see `call->result`. */
-bool api_walk_result(const struct api_captured_call *call, struct api_target *target);
+bool api_walk_result(const struct api_encoded_call *call, struct api_target *target);
 
 /* An element of an array, or of a target's run. False after the last. */
 bool api_walk_element(const struct api_value *outer, const struct cupatch_type *element_type,
                       size_t index, struct api_value *element);
 
 /*
- * The next field that is in the capture. Of fields that overlap, it gives at most one: the one that
- * the selector names. Start `cursor` at 0 and `field` from {0}, and keep both between calls.
+ * The next field that is in the encoding. Of fields that overlap, it gives at most one: the one
+ * that the selector names. Start `cursor` at 0 and `field` from {0}, and keep both between calls.
  */
 bool api_walk_field(const struct api_value *outer, unsigned *cursor, struct api_value *field);
 

@@ -1,10 +1,11 @@
 /*
- * Lazy binding lets most such libraries load. One that was linked with -z now or -fno-plt, or that
- * takes a function's address, needs definitions at once. It gets them from a carrier: a library
- * without code, made in memory, that exports the missing names and needs the hook. Both are opened
- * RTLD_LOCAL, so the program never sees those names.
+ * Lazy binding lets most hook libraries load with CUDA imports that nothing defines. One that was
+ * linked with -z now or -fno-plt, or that takes a function's address, needs definitions at once. It
+ * gets them from a stub library, made in memory, that exports the missing names and needs the hook.
+ * Both are opened RTLD_LOCAL, so the program never sees those names. The stub has no code, as the
+ * hook's imports are retargeted before it runs.
  */
-#include "attach/hook_file.h"
+#include "attach/internal.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -13,8 +14,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "api/table.h"
-#include "base/buffer.h"
 #include "base/io.h"
 #include "base/text.h"
 
@@ -23,8 +22,8 @@
 
 extern const Elf64_Ehdr __ehdr_start; /* NOLINT: the linker's name for this library's header */
 
-/* The symbols, their one hash chain and the strings follow. */
-struct carrier {
+/* The start of the file. The symbols, their one hash chain and the strings follow. */
+struct stub_library {
     Elf64_Ehdr header;
     Elf64_Phdr segments[3];
     Elf64_Dyn dynamic[7];
@@ -56,46 +55,47 @@ static uint32_t append_symbols(struct buffer *file, const struct buffer *strings
     return count;
 }
 
-static struct carrier carrier_start(size_t hash, size_t strings, size_t size)
+static struct stub_library stub_library_start(size_t hash, size_t strings, size_t size)
 {
-    size_t dynamic = offsetof(struct carrier, dynamic);
-    size_t dynamic_size = sizeof(struct carrier) - dynamic;
-    struct carrier carrier = {
+    size_t dynamic = offsetof(struct stub_library, dynamic);
+    size_t dynamic_size = sizeof(struct stub_library) - dynamic;
+    struct stub_library stub_library = {
         .header = __ehdr_start,
         .segments = {{PT_LOAD, PF_R | PF_W, 0, 0, 0, size, size, (uint64_t)getpagesize()},
                      {PT_DYNAMIC, PF_R | PF_W, dynamic, dynamic, dynamic, dynamic_size,
                       dynamic_size, 8},
                      {.p_type = PT_GNU_STACK, .p_flags = PF_R | PF_W}},
         .dynamic = {{DT_NEEDED, {1}},
-                    {DT_SYMTAB, {sizeof(struct carrier)}},
+                    {DT_SYMTAB, {sizeof(struct stub_library)}},
                     {DT_SYMENT, {sizeof(Elf64_Sym)}},
                     {DT_HASH, {hash}},
                     {DT_STRTAB, {strings}},
                     {DT_STRSZ, {size - strings}}},
     };
-    carrier.header.e_phoff = offsetof(struct carrier, segments);
-    carrier.header.e_phnum = COUNT_OF(carrier.segments);
-    carrier.header.e_shoff = carrier.header.e_shnum = carrier.header.e_shstrndx = 0;
-    return carrier;
+    stub_library.header.e_phoff = offsetof(struct stub_library, segments);
+    stub_library.header.e_phnum = COUNT_OF(stub_library.segments);
+    stub_library.header.e_shoff = stub_library.header.e_shnum = stub_library.header.e_shstrndx = 0;
+    return stub_library;
 }
 
-static void build_carrier(struct buffer *file, const struct buffer *strings)
+static void build_stub_library(struct buffer *file, const struct buffer *strings)
 {
-    buffer_extend(file, sizeof(struct carrier));
+    buffer_extend(file, sizeof(struct stub_library));
     uint32_t symbol_count = append_symbols(file, strings);
     size_t hash_at = file->size;
     append_hash_table(file, symbol_count);
     size_t strings_at = file->size;
     buffer_append(file, strings->data, strings->size);
     if (!file->failed)
-        *(struct carrier *)file->data = carrier_start(hash_at, strings_at, file->size);
+        *(struct stub_library *)file->data = stub_library_start(hash_at, strings_at, file->size);
 }
 
-/* The descriptor stays open: the loader knows the carrier by that name, and a debugger opens it. */
-static bool open_carrier(const struct buffer *strings, struct error *error)
+/* The descriptor stays open: the loader knows the stub by that name, and a debugger opens
+ * it. */
+static bool open_stub_library(const struct buffer *strings, struct error *error)
 {
     struct buffer file = {0};
-    build_carrier(&file, strings);
+    build_stub_library(&file, strings);
     int fd = fd_move_aside((int)syscall(SYS_memfd_create, "cupatch", MEMFD_CLOSE_ON_EXEC));
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fd);
@@ -133,15 +133,15 @@ static void *open_library(const char *path, struct error *error)
 
     struct buffer strings = {0};
     buffer_printf(&strings, "%c%s%c", '\0', path, '\0');
-    bool carried = false;
+    bool opened = false;
     for (size_t tries = api_symbol_count();
-         !carried && tries > 0 && add_missing_name(&strings, path, error->text); tries--)
-        carried = open_carrier(&strings, error);
+         !opened && tries > 0 && add_missing_name(&strings, path, error->text); tries--)
+        opened = open_stub_library(&strings, error);
     buffer_free(&strings);
-    return carried ? dlopen(path, RTLD_LAZY | RTLD_LOCAL) : NULL;
+    return opened ? dlopen(path, RTLD_LAZY | RTLD_LOCAL) : NULL;
 }
 
-/* dlopen expands these wherever they stand, and they cannot be quoted. */
+/* A word in `path` that dlopen would expand, or NULL. There is no way to quote them. */
 static const char *loader_word_in(const char *path)
 {
     static const char *const words[] = {"$ORIGIN", "$LIB", "$PLATFORM"};
@@ -152,12 +152,13 @@ static const char *loader_word_in(const char *path)
     return NULL;
 }
 
-void *hook_file_open(const char *path, const struct link_map **map, struct error *error)
+const struct link_map *hook_file_open(const char *path, struct error *error)
 {
     struct error cause = {""};
     void *handle = open_library(path, &cause);
-    if (handle && dlinfo(handle, RTLD_DI_LINKMAP, map) == 0)
-        return handle;
+    struct link_map *map = NULL;
+    if (handle && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0)
+        return map;
 
     if (loader_word_in(path) && access(path, F_OK) == 0) {
         error_format(error, "the loader would misread the %s in its path; rename that folder",
@@ -165,7 +166,7 @@ void *hook_file_open(const char *path, const struct link_map **map, struct error
         return NULL;
     }
 
-    /* The loader starts with the path, and so will our caller. */
+    /* The loader's message starts with the path, which our caller will put there again. */
     bool named =
         text_starts_with(cause.text, path) && text_starts_with(cause.text + strlen(path), ": ");
     error_format(error, "the hook does not load: %s", cause.text + (named ? strlen(path) + 2 : 0));

@@ -1,52 +1,41 @@
-#include "attach/imports.h"
+#include "attach/internal.h"
 
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "api/table.h"
-#include "attach/hooks.h"
-#include "attach/lookup.h"
-#include "attach/missed.h"
-#include "attach/provider.h"
-#include "attach/scope.h"
-
-struct pass {
-    struct object *object;
-    enum occasion occasion;
+struct import_pass {
+    struct dso *dso;
+    enum load_phase phase;
     uintptr_t relro; /* the pages that the loader made read-only */
     size_t relro_size;
     bool relro_open;
     bool changed_cuda;
 };
 
-static struct substitute {
+/* The one import that imports_substitute has been given. */
+static struct import_substitute {
     const char *name;
     void *code;
 } substitute;
 
-static bool is_substituted(const char *name)
+static void find_relro(struct import_pass *pass)
 {
-    return substitute.name && strcmp(name, substitute.name) == 0;
-}
-
-static void find_relro(struct pass *pass)
-{
-    const struct object *object = pass->object;
+    const struct dso *dso = pass->dso;
     uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
-    for (size_t i = 0; i < object->segment_count; i++) {
-        const Elf64_Phdr *segment = &object->segments[i];
+    for (size_t i = 0; i < dso->segment_count; i++) {
+        const Elf64_Phdr *segment = &dso->segments[i];
         if (segment->p_type == PT_GNU_RELRO) {
-            uintptr_t start = object->base + segment->p_vaddr;
+            uintptr_t start = dso->base + segment->p_vaddr;
             pass->relro = start & page_mask;
             pass->relro_size = ((start + segment->p_memsz) & page_mask) - pass->relro;
         }
     }
 }
 
-static bool make_writable(struct pass *pass, const void *slot)
+static bool make_writable(struct import_pass *pass, const void *slot)
 {
-    const Elf64_Phdr *segment = object_segment(pass->object, slot);
+    const Elf64_Phdr *segment = dso_segment(pass->dso, slot);
     if (!segment || !(segment->p_flags & PF_W))
         return false;
     if (pass->relro_open || (uintptr_t)slot - pass->relro >= pass->relro_size)
@@ -56,31 +45,30 @@ static bool make_writable(struct pass *pass, const void *slot)
 }
 
 /* What the import leads to, or will once the loader has bound it. */
-static void *destination(struct pass *pass, const Elf64_Rela *relocation, const char *name,
+static void *destination(struct import_pass *pass, const Elf64_Rela *relocation, const char *name,
                          void *held)
 {
-    struct object *object = pass->object;
-    if (!machine_relocation_is_lazy(ELF64_R_TYPE(relocation->r_info))
-        || !object_segment(object, held))
+    struct dso *dso = pass->dso;
+    if (!machine_relocation_is_lazy(ELF64_R_TYPE(relocation->r_info)) || !dso_segment(dso, held))
         return held;
 
-    const char *version = object_needed_version(object, ELF64_R_SYM(relocation->r_info));
-    void *address = scope_import(object, name, version, pass->occasion);
+    const char *version = dso_needed_version(dso, ELF64_R_SYM(relocation->r_info));
+    void *address = scope_import(dso, name, version, pass->phase);
     if (!address)
-        object->followed = false;
+        dso->followed = false;
     return address;
 }
 
 /* NULL leaves the import as it is. */
-static void *replacement(struct pass *pass, const Elf64_Rela *relocation, const Elf64_Sym *symbol,
-                         void *held)
+static void *replacement(struct import_pass *pass, const Elf64_Rela *relocation,
+                         const Elf64_Sym *symbol, void *held)
 {
-    struct object *object = pass->object;
-    const char *name = object->strings + symbol->st_name;
-    if (object->layer && !lookup_is_named(name)) {
+    struct dso *dso = pass->dso;
+    const char *name = dso->strings + symbol->st_name;
+    if (dso->layer && !lookup_is_named(name)) {
         /* A shim reaches its own functions, as it would if it were preloaded. */
-        return symbol->st_shndx == SHN_UNDEF ? hooks_port(object->layer, name)
-                                             : object_find(object, name, NULL);
+        return symbol->st_shndx == SHN_UNDEF ? lookup_port(dso->layer, name)
+                                             : dso_find(dso, name, NULL);
     }
     if (machine_is_thunk(held))
         return NULL;
@@ -88,23 +76,24 @@ static void *replacement(struct pass *pass, const Elf64_Rela *relocation, const 
     void *address = destination(pass, relocation, name, held);
     if (!address)
         return NULL;
-    void *wrapped = lookup_is_named(name) ? lookup_wrap(name, address, object->layer)
+    void *wrapped = lookup_is_named(name) ? lookup_wrap(name, address, dso->layer)
                                           : provider_wrap(name, address);
     return wrapped == address ? NULL : wrapped;
 }
 
-static void retarget(struct pass *pass, const Elf64_Rela *relocation)
+static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
 {
-    struct object *object = pass->object;
+    struct dso *dso = pass->dso;
     if (!machine_relocation_is_address(ELF64_R_TYPE(relocation->r_info))
         || relocation->r_addend != 0)
         return;
-    const Elf64_Sym *symbol = &object->symbols[ELF64_R_SYM(relocation->r_info)];
-    if (symbol->st_shndx != SHN_UNDEF && !object->layer)
+    const Elf64_Sym *symbol = &dso->symbols[ELF64_R_SYM(relocation->r_info)];
+    if (symbol->st_shndx != SHN_UNDEF && !dso->layer)
         return;
-    const char *name = object->strings + symbol->st_name;
-    void *slot = (void *)(object->base + relocation->r_offset);
-    if (is_substituted(name) && symbol->st_shndx == SHN_UNDEF && make_writable(pass, slot))
+    const char *name = dso->strings + symbol->st_name;
+    void *slot = (void *)(dso->base + relocation->r_offset);
+    if (substitute.name && strcmp(name, substitute.name) == 0 && symbol->st_shndx == SHN_UNDEF
+        && make_writable(pass, slot))
         __atomic_store_n((void **)slot, substitute.code, __ATOMIC_RELEASE);
     if (!api_of_name(name) && !lookup_is_named(name))
         return;
@@ -119,24 +108,23 @@ static void retarget(struct pass *pass, const Elf64_Rela *relocation)
         __atomic_store_n((void **)slot, wanted, __ATOMIC_RELEASE);
         pass->changed_cuda |= !lookup_is_named(name);
     } else {
-        missed(object->path, "some of its CUDA imports cannot be written, so their calls go "
-                             "unseen; build it with -fPIC");
+        missed(dso->path, "some of its CUDA imports cannot be written, so their calls go "
+                          "unseen; build it with -fPIC");
     }
 }
 
-bool imports_retarget(struct object *object, enum occasion occasion)
+bool imports_retarget(struct dso *dso, enum load_phase phase)
 {
-    object->followed = true;
-    if (object->role == ROLE_DRIVER || object->role == ROLE_INTERPOSER
-        || object->role == ROLE_ASIDE)
+    dso->followed = true;
+    if (dso->kind != DSO_CALLER)
         return false;
 
-    struct pass pass = {.object = object, .occasion = occasion};
+    struct import_pass pass = {.dso = dso, .phase = phase};
     find_relro(&pass);
-    for (size_t i = 0; i < object->data.count; i++)
-        retarget(&pass, &object->data.entries[i]);
-    for (size_t i = 0; i < object->plt.count; i++)
-        retarget(&pass, &object->plt.entries[i]);
+    for (size_t i = 0; i < dso->data.count; i++)
+        retarget(&pass, &dso->data.entries[i]);
+    for (size_t i = 0; i < dso->plt.count; i++)
+        retarget(&pass, &dso->plt.entries[i]);
     if (pass.relro_open)
         mprotect((void *)pass.relro, pass.relro_size, PROT_READ);
     return pass.changed_cuda;
@@ -144,12 +132,12 @@ bool imports_retarget(struct object *object, enum occasion occasion)
 
 static void substitute_everywhere(void *context)
 {
-    substitute = *(struct substitute *)context;
-    for (struct object *object = process_objects(); object; object = object->next)
-        imports_retarget(object, AFTERWARDS);
+    substitute = *(struct import_substitute *)context;
+    for (struct dso *dso = process_dsos(); dso; dso = dso->next)
+        imports_retarget(dso, AFTER_CONSTRUCTORS);
 }
 
 void imports_substitute(const char *name, void *code)
 {
-    process_inspect(substitute_everywhere, &(struct substitute){name, code});
+    process_with_dsos(substitute_everywhere, &(struct import_substitute){name, code});
 }

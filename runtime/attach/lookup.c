@@ -1,21 +1,18 @@
-#include "attach/lookup.h"
+#include "attach/internal.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/table.h"
-#include "attach/hooks.h"
-#include "attach/provider.h"
-#include "attach/scope.h"
 #include "base/text.h"
+#include "dispatch/port.h"
 
-/* dlvsym. dlsym ignores the third argument. */
+/* dlvsym's type. It serves for dlsym too, which ignores the third argument. */
 typedef void *(*lookup_function)(void *handle, const char *name, const char *version);
 
-struct lookup {
+struct lookup_gate {
     struct gate gate;
-    struct lookup *next;
+    struct lookup_gate *next;
     lookup_function real;
     bool versioned;
     bool interposed; /* `real` is not libc's, and must be asked whatever we know */
@@ -23,8 +20,8 @@ struct lookup {
     cupatch_code thunk;
 };
 
-struct replacement {
-    const struct lookup *lookup;
+struct lookup_result {
+    const struct lookup_gate *lookup;
     const char *name;
     void *address;
     bool scoped; /* asked of RTLD_NEXT or RTLD_DEFAULT */
@@ -40,16 +37,48 @@ bool lookup_is_named(const char *name)
     return false;
 }
 
-/* Programs find their CUDA library by asking where one of its functions lies. */
-static struct jump locate(struct gate *gate, struct frame *frame)
+/* Whether a provider exports `symbol`, or a static cudart has it. */
+static bool is_loaded(const char *symbol)
+{
+    if (provider_exporting(symbol))
+        return true;
+    symbol = binding_intern(symbol);
+    const struct library *library = NULL;
+    while ((library = library_next(library, CUPATCH_RUNTIME_API)) && !binding_find(library, symbol))
+        continue;
+    return library != NULL;
+}
+
+void *lookup_port(struct layer *hook, const char *symbol)
+{
+    const struct port *port =
+        api_has_symbol(symbol) || is_loaded(symbol) ? port_get(symbol, hook) : NULL;
+    return port ? (void *)port->thunk : NULL;
+}
+
+/* Whether a hook that looks `symbol` up should find it: not if the loaded libraries lack it. */
+static bool hook_may_call(const struct layer *hook, const char *symbol)
+{
+    if (!library_next(NULL, api_of_name(symbol)) || is_loaded(symbol))
+        return true;
+
+    /* A library that is loaded later may bring calls to the shim's own function of that name. */
+    const struct dso *dso = process_dsos();
+    while (dso && dso->layer != hook)
+        dso = dso->next;
+    return dso && dso_find(dso, symbol, NULL);
+}
+
+/* Programs find their CUDA library by asking dladdr where one of its functions lies. */
+static struct jump answer_dladdr(struct gate *gate, struct frame *frame)
 {
     frame->integers[0] = (uintptr_t)provider_unwrap((void *)frame->integers[0]);
-    return (struct jump){(cupatch_code)((struct lookup *)gate)->real, NULL};
+    return (struct jump){(cupatch_code)((struct lookup_gate *)gate)->real, NULL};
 }
 
 static void replace(void *context)
 {
-    struct replacement *it = context;
+    struct lookup_result *it = context;
     struct layer *hook = it->lookup->hook;
     if (lookup_is_named(it->name)) {
         it->address = it->address ? lookup_wrap(it->name, it->address, hook) : NULL;
@@ -58,15 +87,15 @@ static void replace(void *context)
 
     void *wrapped = provider_wrap(it->name, it->address);
     bool is_cuda = wrapped != it->address;
-    void *port = hook && (is_cuda || (it->scoped && hooks_may_call(hook, it->name)))
-                   ? hooks_port(hook, it->name)
+    void *port = hook && (is_cuda || (it->scoped && hook_may_call(hook, it->name)))
+                   ? lookup_port(hook, it->name)
                    : NULL;
     it->address = port ? port : wrapped;
 }
 
-static struct jump look_up(struct gate *gate, struct frame *frame)
+static struct jump answer_dlsym(struct gate *gate, struct frame *frame)
 {
-    const struct lookup *lookup = (struct lookup *)gate;
+    const struct lookup_gate *lookup = (struct lookup_gate *)gate;
     void *handle = (void *)frame->integers[0];
     const char *name = (const char *)frame->integers[1];
     const char *version = lookup->versioned ? (const char *)frame->integers[2] : NULL;
@@ -77,15 +106,15 @@ static struct jump look_up(struct gate *gate, struct frame *frame)
     if (!name || !(api_of_name(name) || lookup_is_named(name))) {
         /* Allocators ask RTLD_NEXT from inside the loader, where nothing else may be done. */
         if (!scoped)
-            process_update(AFTERWARDS);
+            process_update(AFTER_CONSTRUCTORS);
         return not_ours;
     }
 
     bool imitated = scoped && !lookup->interposed;
     void *found = imitated ? scope_lookup(handle, frame->caller, name, version)
                            : lookup->real(handle, name, version);
-    struct replacement replacement = {lookup, name, found, scoped};
-    process_inspect(replace, &replacement);
+    struct lookup_result replacement = {lookup, name, found, scoped};
+    process_with_dsos(replace, &replacement);
     if (imitated && replacement.address == found)
         return not_ours;
 
@@ -96,26 +125,26 @@ static struct jump look_up(struct gate *gate, struct frame *frame)
 
 void *lookup_wrap(const char *name, void *address, struct layer *hook)
 {
-    static struct lookup *lookups;
-    const struct object *owner = process_object_at(address);
-    if (!owner || machine_is_thunk(address) || object_find(owner, name, NULL) != address)
+    static struct lookup_gate *lookups;
+    const struct dso *owner = process_dso_at(address);
+    if (!owner || machine_is_thunk(address) || dso_find(owner, name, NULL) != address)
         return address;
-    for (const struct lookup *lookup = lookups; lookup; lookup = lookup->next) {
+    for (const struct lookup_gate *lookup = lookups; lookup; lookup = lookup->next) {
         if (lookup->real == (lookup_function)address && lookup->hook == hook)
             return (void *)lookup->thunk;
     }
 
     dispatch_slot *slot = NULL;
     cupatch_code thunk = machine_new_thunk(&slot);
-    struct lookup *lookup = thunk ? malloc(sizeof *lookup) : NULL;
+    struct lookup_gate *lookup = thunk ? malloc(sizeof *lookup) : NULL;
     if (!lookup)
         return address;
-    *lookup = (struct lookup){
-        .gate = {machine_gate, text_starts_with(name, "dladdr") ? locate : look_up},
+    *lookup = (struct lookup_gate){
+        .gate = {machine_gate, text_starts_with(name, "dladdr") ? answer_dladdr : answer_dlsym},
         .next = lookups,
         .real = (lookup_function)address,
         .versioned = strcmp(name, "dlvsym") == 0,
-        .interposed = owner->role != ROLE_ASIDE,
+        .interposed = owner->kind != DSO_IGNORED,
         .hook = hook,
         .thunk = thunk,
     };

@@ -1,28 +1,31 @@
-#include "attach/missed.h"
-
-#include <string.h>
+#include "attach/internal.h"
 
 #include "base/lock.h"
-#include "dispatch/layers.h"
 
-static struct buffer notes; /* each ends in NUL */
-static size_t reported;
+static struct ARRAY(const char *) waiting;
 
 void missed_report(void)
 {
-    runtime_lock();
-    for (; layers_first() && reported < notes.size; reported += strlen(notes.data + reported) + 1)
-        message("%s", notes.data + reported);
-    runtime_unlock();
+    global_lock();
+    if (layers_first()) {
+        ARRAY_EACH (note, &waiting)
+            message("%s", *note);
+        array_clear(&waiting);
+    }
+    global_unlock();
 }
 
 void missed(const char *subject, const char *cause)
 {
-    runtime_lock();
-    size_t start = notes.size;
-    buffer_printf(&notes, "%s: %s%c", *subject ? subject : "the program", cause, '\0');
-    if (notes.failed || memmem(notes.data, start, notes.data + start, notes.size - start))
-        buffer_truncate(&notes, start);
+    static struct map texts;
+    static struct map noted;
+    struct buffer text = {0};
+    buffer_printf(&text, "%s: %s", *subject ? subject : "the program", cause);
+    global_lock();
+    const char *note = text.failed ? NULL : map_intern(&texts, text.data);
+    if (!map_get(&noted, (uintptr_t)note) && map_put(&noted, (uintptr_t)note, &noted))
+        array_push(&waiting, note);
     missed_report();
-    runtime_unlock();
+    global_unlock();
+    buffer_free(&text);
 }

@@ -1,253 +1,203 @@
-#include "attach/process.h"
+#include "attach/internal.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "attach/hooks.h"
-#include "attach/imports.h"
-#include "attach/missed.h"
-#include "attach/patched.h"
-#include "attach/provider.h"
-#include "attach/scope.h"
 #include "base/lock.h"
-#include "dispatch/binding.h"
-#include "format/library_names.h"
 
-/* How many objects the loader has ever added and removed. */
-struct generation {
+/* How many DSOs the loader has ever added and removed. */
+struct loader_counts {
     unsigned long long added;
     unsigned long long removed;
 };
 
-struct inspection {
-    void (*work)(void *context);
+struct dso_request {
+    void (*callback)(void *context);
     void *context;
-    enum occasion occasion;
-    struct generation settled; /* every object up to here is relocated */
+    enum load_phase phase;
+    struct loader_counts settled; /* every DSO up to here is relocated */
     bool done;
 };
 
-static struct object *objects;
-static struct generation known;
-static bool runtime_is_initial;
-static _Thread_local bool inspecting;
+static struct dso *dsos;
+static struct map first_by_name_hash;
+static struct loader_counts known;
+static void (*on_change)(enum load_phase phase);
+static _Thread_local bool list_is_locked;
 
-struct object *process_objects(void)
+void process_on_change(void (*changed)(enum load_phase phase))
 {
-    return objects;
+    on_change = changed;
 }
 
-struct object *process_object_at(const void *address)
+struct dso *process_dsos(void)
 {
-    struct object *object = objects;
-    while (object && !object_segment(object, address))
-        object = object->next;
-    return object;
+    return dsos;
 }
 
-bool process_runtime_is_initial(void)
+struct dso *process_dso_at(const void *address)
 {
-    return runtime_is_initial;
+    struct dso *dso = dsos;
+    while (dso && !dso_segment(dso, address))
+        dso = dso->next;
+    return dso;
 }
 
-static void came_too_late(const struct object *object)
+struct dso *process_dso_named(const char *name)
 {
-    missed(object->path, "it was running before cupatch could follow it, so some CUDA calls may go "
-                         "unseen; patching the program, or its interpreter, attaches earlier");
+    struct dso *dso = map_get(&first_by_name_hash, dso_hash_name(name));
+    while (dso && strcmp(dso->soname, name) != 0 && strcmp(basename(dso->path), name) != 0)
+        dso = dso->next;
+    return dso;
 }
 
-static enum object_role role_of(const struct object *object)
+static void index_name(struct dso *dso, const char *name)
 {
-    enum object_role role = provider_role(object);
-    if (role != ROLE_PROGRAM || object->manifest)
-        return role;
-    if (library_stands_aside(object->soname) || object_segment(object, &objects))
-        return ROLE_ASIDE;
-    return object_find(object, "dlsym", NULL) ? ROLE_INTERPOSER : ROLE_PROGRAM;
+    uint64_t hash = dso_hash_name(name);
+    if (!map_get(&first_by_name_hash, hash))
+        map_put(&first_by_name_hash, hash, dso);
 }
 
-/* Tells a rebuilt file from the one that had its name and address before. */
-static uint64_t fingerprint_of(const struct object *object)
+static void forget(struct dso *dso)
 {
-    uint64_t sum = patched_fingerprint(object);
-    for (size_t i = 0; i < object->segment_count; i++)
-        sum = (sum * 31 + object->segments[i].p_vaddr) * 31 + object->segments[i].p_memsz;
-    for (const Elf64_Dyn *entry = object->dynamic; entry && entry->d_tag != DT_NULL; entry++)
-        sum = sum * 31 + entry->d_un.d_val;
-    return sum;
-}
-
-static void forget(struct object *object)
-{
-    struct library **libraries = (struct library **)object->libraries.data;
-    for (size_t i = 0; i < object->libraries.size / sizeof(void *); i++) {
-        if (libraries[i])
-            library_unload(libraries[i]);
+    ARRAY_EACH (library, &dso->libraries) {
+        if (*library)
+            library_unload(*library);
     }
-    buffer_free(&object->libraries);
-    buffer_free(&object->needed);
-    free(object->path);
-    free(object);
+    array_free(&dso->libraries);
+    array_free(&dso->needed);
+    free(dso);
 }
 
-struct listing {
-    struct object *old;
-    struct object **end;
+struct dso_listing {
+    struct dso *old;
+    struct dso **end;
     bool some_removed;
 };
 
-static bool is_same(const struct object *object, const struct dl_phdr_info *info, bool some_removed)
+static bool is_same(const struct dso *dso, const struct dl_phdr_info *info, bool some_removed)
 {
-    if (object->segments != info->dlpi_phdr || object->base != info->dlpi_addr)
+    if (dso->segments != info->dlpi_phdr || dso->base != info->dlpi_addr)
         return false;
     if (!some_removed)
         return true;
-    struct object now = {.path = object->path};
-    object_read(&now, info);
-    return strcmp(object->path, info->dlpi_name) == 0
-        && fingerprint_of(&now) == object->fingerprint;
+    struct dso now = {.path = dso->path};
+    dso_read(&now, info);
+    return strcmp(dso->path, info->dlpi_name) == 0 && now.fingerprint == dso->fingerprint;
 }
 
-static struct object *new_object(const struct dl_phdr_info *info)
+/* Its path follows it in the same block. */
+static struct dso *new_dso(const struct dl_phdr_info *info)
 {
-    struct object *object = calloc(1, sizeof *object);
-    char *path = strdup(info->dlpi_name);
-    if (!object || !path) {
-        free(object);
-        free(path);
-        return NULL;
+    size_t path_size = strlen(info->dlpi_name) + 1;
+    struct dso *dso = calloc(1, sizeof *dso + path_size);
+    if (dso) {
+        dso->path = memcpy(dso + 1, info->dlpi_name, path_size);
+        dso_read(dso, info);
     }
-    object->path = path;
-    object_read(object, info);
-    object->fingerprint = fingerprint_of(object);
-    object->role = role_of(object);
-    hooks_recognise(object);
-    return object;
+    return dso;
 }
 
-static int list_object(struct dl_phdr_info *info, size_t size, void *context)
+static int list_dso(struct dl_phdr_info *info, size_t size, void *context)
 {
     (void)size;
-    struct listing *listing = context;
-    struct object **place = &listing->old;
+    struct dso_listing *listing = context;
+    struct dso **place = &listing->old;
     while (*place && !is_same(*place, info, listing->some_removed))
         place = &(*place)->next;
 
-    struct object *object = *place;
-    if (object)
-        *place = object->next;
-    else if (!(object = new_object(info)))
+    struct dso *dso = *place;
+    if (dso)
+        *place = dso->next;
+    else if (!(dso = new_dso(info)))
         return 0;
 
     /* It may have been closed, and opened again at the same address with fresh imports. */
-    if (listing->some_removed && !object->initial) {
-        object->followed = false;
-        buffer_free(&object->needed);
+    if (listing->some_removed && !dso->initial) {
+        dso->followed = false;
+        array_clear(&dso->needed);
     }
-    object->next = NULL;
-    *listing->end = object;
-    listing->end = &object->next;
+    if (listing->some_removed || dso->kind == DSO_NEW) {
+        index_name(dso, dso->soname);
+        index_name(dso, basename(dso->path));
+    }
+    dso->next = NULL;
+    *listing->end = dso;
+    listing->end = &dso->next;
     return 0;
 }
 
-static void list_objects(bool some_removed)
+static void list_dsos(bool some_removed)
 {
-    struct listing listing = {.old = objects, .end = &objects, .some_removed = some_removed};
-    dl_iterate_phdr(list_object, &listing);
-    for (struct object *gone = listing.old, *next = NULL; gone; gone = next) {
+    struct dso_listing listing = {.old = dsos, .end = &dsos, .some_removed = some_removed};
+    if (some_removed)
+        map_free(&first_by_name_hash);
+    dl_iterate_phdr(list_dso, &listing);
+    for (struct dso *gone = listing.old, *next = NULL; gone; gone = next) {
         next = gone->next;
         forget(gone);
     }
 }
 
-static void take_first_look(void)
+static bool counts_match(struct loader_counts counts, const struct dl_phdr_info *info)
 {
-    scope_mark_initial();
-    struct object *runtime = process_object_at(&objects);
-    runtime_is_initial = !runtime || runtime->initial;
-
-    const struct object *newest = runtime_is_initial ? objects : scope_root(runtime);
-    for (const struct object *object = objects; object != newest; object = object->next) {
-        if (provider_api(object))
-            came_too_late(object);
-    }
+    return counts.added == info->dlpi_adds && counts.removed == info->dlpi_subs;
 }
 
-static void attach_objects(enum occasion occasion)
-{
-    for (struct object *object = objects; object; object = object->next) {
-        if (!object->followed) {
-            provider_attach(object);
-            patched_attach(object);
-        }
-    }
-    for (struct object *object = objects; object; object = object->next) {
-        if (!object->followed && imports_retarget(object, occasion) && occasion == AFTERWARDS
-            && object->role != ROLE_HOOK)
-            came_too_late(object);
-    }
-}
-
-static bool is_generation(struct generation generation, const struct dl_phdr_info *info)
-{
-    return generation.added == info->dlpi_adds && generation.removed == info->dlpi_subs;
-}
-
-/* Runs as the callback for the first object, since the loader's list is locked meanwhile. */
-static int inspect(struct dl_phdr_info *info, size_t size, void *context)
+/* Runs as dl_iterate_phdr's callback for the first DSO, since the loader's list is locked
+ * meanwhile. */
+static int run_locked(struct dl_phdr_info *info, size_t size, void *context)
 {
     (void)size;
-    struct inspection *inspection = context;
-    if (!is_generation(known, info)) {
-        if (!is_generation(inspection->settled, info)) {
-            inspection->settled = (struct generation){info->dlpi_adds, info->dlpi_subs};
+    struct dso_request *request = context;
+    if (!counts_match(known, info)) {
+        if (!counts_match(request->settled, info)) {
+            request->settled = (struct loader_counts){info->dlpi_adds, info->dlpi_subs};
             return 1;
         }
-        bool first = !objects;
-        list_objects(known.removed != info->dlpi_subs);
-        known = inspection->settled;
-        if (first)
-            take_first_look();
-        attach_objects(inspection->occasion);
+        list_dsos(known.removed != info->dlpi_subs);
+        known = request->settled;
+        on_change(request->phase);
     }
-    if (inspection->work)
-        inspection->work(inspection->context);
-    inspection->done = true;
+    if (request->callback)
+        request->callback(request->context);
+    request->done = true;
     return 1;
 }
 
-static void run(struct inspection *inspection)
+static void run(struct dso_request *request)
 {
-    if (inspecting) {
-        if (inspection->work)
-            inspection->work(inspection->context);
+    if (list_is_locked) {
+        if (request->callback)
+            request->callback(request->context);
         return;
     }
 
     int kept = errno;
-    while (!inspection->done) {
-        runtime_lock();
-        inspecting = true;
-        dl_iterate_phdr(inspect, inspection);
-        inspecting = false;
-        runtime_unlock();
+    while (!request->done) {
+        global_lock();
+        list_is_locked = true;
+        dl_iterate_phdr(run_locked, request);
+        list_is_locked = false;
+        global_unlock();
 
-        /* An object is listed before it is relocated. dladdr waits for the dlopen in progress. */
+        /* A DSO is listed before it is relocated. dladdr waits for the dlopen in progress. */
         Dl_info unused;
-        if (!inspection->done)
-            dladdr(&objects, &unused);
+        if (!request->done)
+            dladdr(&dsos, &unused);
     }
     errno = kept;
 }
 
-void process_update(enum occasion occasion)
+void process_update(enum load_phase phase)
 {
-    run(&(struct inspection){.occasion = occasion});
+    run(&(struct dso_request){.phase = phase});
 }
 
-void process_inspect(void (*work)(void *context), void *context)
+void process_with_dsos(void (*callback)(void *context), void *context)
 {
-    run(&(struct inspection){.work = work, .context = context, .occasion = AFTERWARDS});
+    run(&(struct dso_request){
+        .callback = callback, .context = context, .phase = AFTER_CONSTRUCTORS});
 }

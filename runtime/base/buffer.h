@@ -9,9 +9,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/array.h"
 #include "base/error.h"
-
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 struct buffer {
     char *data;
@@ -20,7 +19,7 @@ struct buffer {
     bool failed;
 };
 
-/* Adds `size` zero bytes and returns them, or NULL. Also serves to grow an array of structs. */
+/* Adds `size` zero bytes and returns them, or NULL. */
 void *buffer_extend(struct buffer *buffer, size_t size);
 
 void buffer_append(struct buffer *buffer, const void *bytes, size_t size);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define SMALLEST_PAGE 4096
+#define READ_SIZE ((size_t)16 << 10)
 #define FIRST_DESCRIPTOR_ASIDE 900
 
 /* These go through syscall() because libc's wrappers are cancellation points, and a CUDA call must
@@ -30,6 +31,41 @@ bool write_all(int fd, const void *bytes, size_t size)
         }
     }
     return true;
+}
+
+ssize_t read_at(int fd, void *to, size_t size, uint64_t offset)
+{
+    size_t done = 0;
+    for (long got = -1; done < size && got != 0; done += got > 0 ? (size_t)got : 0) {
+        got = syscall(SYS_pread64, fd, (char *)to + done, size - done, offset + done);
+        if (got < 0 && errno != EINTR)
+            return -1;
+    }
+    return (ssize_t)done;
+}
+
+bool read_all(struct buffer *out, int fd)
+{
+    long got = -1;
+    for (char *room = NULL; got != 0 && (room = buffer_extend(out, READ_SIZE));) {
+        got = syscall(SYS_read, fd, room, READ_SIZE);
+        buffer_truncate(out, out->size - READ_SIZE + (got > 0 ? (size_t)got : 0));
+        if (got < 0 && errno != EINTR)
+            return false;
+    }
+    return got == 0;
+}
+
+/* Opening a pipe that nobody writes to must not wait, though reading one does. */
+bool read_file(struct buffer *out, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    bool done = fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && read_all(out, fd);
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
+    errno = cause;
+    return done;
 }
 
 bool files_are_equal(const char *one, const char *other)

@@ -1,12 +1,21 @@
-/* Whole writes, and reads of memory that may not be there. */
+/* Whole reads and writes, and reads of memory that may not be there. */
 #ifndef CUPATCH_BASE_IO_H
 #define CUPATCH_BASE_IO_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buffer.h"
 
 /* Carries on after short and interrupted writes. On failure errno has the cause. */
 bool write_all(int fd, const void *bytes, size_t size);
+
+/* Reads `size` bytes, or as many as the file has from `offset` on. On failure -1, with errno. */
+ssize_t read_at(int fd, void *to, size_t size, uint64_t offset);
+
+/* Append all that is left to read, or a whole file. On failure errno has the cause. */
+bool read_all(struct buffer *out, int fd);
+bool read_file(struct buffer *out, const char *path);
 
 /* False too if either cannot be read. */
 bool files_are_equal(const char *one, const char *other);

@@ -23,7 +23,7 @@ void json_string(struct json *json, const char *key, const char *value);
 void json_uint(struct json *json, const char *key, uint64_t value);
 void json_int(struct json *json, const char *key, int64_t value);
 
-/* Not finite gives null. It depends on the locale, so it is not for the runtime. */
+/* Not finite gives null. It depends on the locale, so it is not for the hooks library. */
 void json_real(struct json *json, const char *key, double value);
 
 void json_bool(struct json *json, const char *key, bool value);

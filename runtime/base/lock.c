@@ -6,19 +6,19 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local unsigned depth;
 
-void runtime_lock(void)
+void global_lock(void)
 {
     if (depth++ == 0)
         pthread_mutex_lock(&mutex);
 }
 
-void runtime_unlock(void)
+void global_unlock(void)
 {
     if (--depth == 0)
         pthread_mutex_unlock(&mutex);
 }
 
-void runtime_lock_guard_fork(void)
+void global_lock_guard_fork(void)
 {
-    pthread_atfork(runtime_lock, runtime_unlock, runtime_unlock);
+    pthread_atfork(global_lock, global_unlock, global_unlock);
 }

@@ -1,52 +1,12 @@
 #include "base/map.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct map_cell {
-    _Atomic uintptr_t key;
-    void *_Atomic value;
-};
-
-/* Open addressing. A key stays in its cell after removal, so that no reader's probe is cut short.
- */
-struct map_table {
-    struct map_table *older;
-    size_t mask;
-    size_t keys;
-    struct map_cell cells[];
-};
-
-static struct map_table *table_of(const struct map *map)
-{
-    return __atomic_load_n(&map->table, __ATOMIC_ACQUIRE);
-}
-
-static struct map_cell *probe(struct map_table *table, uintptr_t key, bool *found)
-{
-    for (size_t i = (key * 0x9e3779b97f4a7c15U) >> 32;; i++) {
-        struct map_cell *cell = &table->cells[i & table->mask];
-        uintptr_t held = atomic_load_explicit(&cell->key, memory_order_acquire);
-        if (held == key || held == 0) {
-            *found = held != 0;
-            return cell;
-        }
-    }
-}
-
-void *map_get(const struct map *map, uintptr_t key)
-{
-    struct map_table *table = table_of(map);
-    bool found = false;
-    struct map_cell *cell = table ? probe(table, key, &found) : NULL;
-    return found ? atomic_load_explicit(&cell->value, memory_order_acquire) : NULL;
-}
 
 static void store(struct map_table *table, uintptr_t key, void *value)
 {
     bool found = false;
-    struct map_cell *cell = probe(table, key, &found);
+    struct map_cell *cell = map_probe(table, key, &found);
     if (!found && !value)
         return;
     atomic_store_explicit(&cell->value, value, memory_order_release);
@@ -79,7 +39,7 @@ static bool grow(struct map *map)
 
 bool map_put(struct map *map, uintptr_t key, void *value)
 {
-    struct map_table *table = table_of(map);
+    struct map_table *table = map_table_of(map);
     if (key == 0 || (!table && !value))
         return !value;
     if (value && (!table || table->keys * 2 > table->mask) && !grow(map))
@@ -90,7 +50,7 @@ bool map_put(struct map *map, uintptr_t key, void *value)
 
 void *map_next(const struct map *map, size_t *cursor, uintptr_t *key)
 {
-    struct map_table *table = table_of(map);
+    struct map_table *table = map_table_of(map);
     while (table && *cursor <= table->mask) {
         struct map_cell *cell = &table->cells[(*cursor)++];
         uintptr_t held = cell->key;

@@ -6,6 +6,7 @@
 #ifndef CUPATCH_BASE_MAP_H
 #define CUPATCH_BASE_MAP_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,8 +17,42 @@ struct map {
     struct map_table *table;
 };
 
-/* NULL if absent. */
-void *map_get(const struct map *map, uintptr_t key);
+/* Open addressing. A removed key stays in its cell, so that no reader's probe is cut short. */
+struct map_table {
+    struct map_table *older;
+    size_t mask;
+    size_t keys;
+    struct map_cell {
+        _Atomic uintptr_t key;
+        void *_Atomic value;
+    } cells[];
+};
+
+static inline struct map_table *map_table_of(const struct map *map)
+{
+    return __atomic_load_n(&map->table, __ATOMIC_ACQUIRE);
+}
+
+static inline struct map_cell *map_probe(struct map_table *table, uintptr_t key, bool *found)
+{
+    for (size_t i = (key * 0x9e3779b97f4a7c15U) >> 32;; i++) {
+        struct map_cell *cell = &table->cells[i & table->mask];
+        uintptr_t held = atomic_load_explicit(&cell->key, memory_order_acquire);
+        if (held == key || held == 0) {
+            *found = held != 0;
+            return cell;
+        }
+    }
+}
+
+/* NULL if absent, as the key 0 always is. */
+static inline void *map_get(const struct map *map, uintptr_t key)
+{
+    struct map_table *table = map_table_of(map);
+    bool found = false;
+    struct map_cell *cell = table ? map_probe(table, key, &found) : NULL;
+    return found ? atomic_load_explicit(&cell->value, memory_order_acquire) : NULL;
+}
 
 /* A NULL value removes the key. False when out of memory. */
 bool map_put(struct map *map, uintptr_t key, void *value);

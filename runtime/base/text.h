@@ -1,5 +1,5 @@
-/* Text from and for people: escaping what a program named, and sizes and times as they are typed.
- */
+/* Text from and for people: escaping what a program named, and sizes and times as they
+ * are typed. */
 #ifndef CUPATCH_BASE_TEXT_H
 #define CUPATCH_BASE_TEXT_H
 

@@ -13,6 +13,7 @@
 
 static struct library *_Atomic libraries;
 static void (*_Atomic preparation)(void);
+static void (*_Atomic driver_preparation)(void);
 
 const char *binding_intern(const char *symbol)
 {
@@ -50,7 +51,7 @@ static void for_each_binding(const struct library *library, void (*visit)(struct
 {
     struct binding *binding = NULL;
     for (size_t cursor = 0; (binding = map_next(&library->bindings, &cursor, NULL));) {
-        for (; binding; binding = binding->twin)
+        for (; binding; binding = binding->same_symbol)
             visit(binding);
     }
 }
@@ -96,6 +97,11 @@ void bindings_hold(void (*prepare)(void))
 {
     preparation = prepare;
     bindings_refresh();
+}
+
+void bindings_before_driver(void (*prepare)(void))
+{
+    driver_preparation = prepare;
 }
 
 static bool describe(struct binding *binding)
@@ -158,14 +164,16 @@ static const struct chain *first_call(struct binding *binding, uint32_t floor)
     void (*prepare)(void) = preparation;
     if (prepare)
         prepare();
+    if ((prepare = driver_preparation) && binding->library->api == CUPATCH_DRIVER_API)
+        prepare();
 
-    runtime_lock();
+    global_lock();
     const struct chain *chain = find_chain(binding, floor);
     if (!chain)
         chain = add_chain(binding, floor);
     if (chain && floor == 0)
         publish(binding, chain);
-    runtime_unlock();
+    global_unlock();
     errno = kept;
     return chain;
 }
@@ -197,7 +205,7 @@ struct binding *binding_find(const struct library *library, const char *interned
 {
     struct binding *binding = map_get(&library->bindings, (uintptr_t)interned_symbol);
     while (binding && (!binding->loaded || binding->unidentified))
-        binding = binding->twin;
+        binding = binding->same_symbol;
     return binding;
 }
 
@@ -211,7 +219,7 @@ static struct binding *new_binding(struct library *library, const char *symbol, 
         .unidentified = unidentified,
         .library = library,
         .symbol = symbol,
-        .twin = map_get(&library->bindings, (uintptr_t)symbol),
+        .same_symbol = map_get(&library->bindings, (uintptr_t)symbol),
     };
     if (map_put(&library->bindings, (uintptr_t)symbol, binding))
         return binding;
@@ -228,7 +236,7 @@ struct binding *binding_get(struct library *library, const char *symbol, const v
 
     struct binding *spare = NULL;
     struct binding *binding = map_get(&library->bindings, (uintptr_t)symbol);
-    for (; binding; binding = binding->twin) {
+    for (; binding; binding = binding->same_symbol) {
         if (binding->loaded && binding->original == original)
             return binding;
         if (!binding->loaded && binding->unidentified == unidentified)

@@ -9,8 +9,8 @@
 #ifndef CUPATCH_DISPATCH_BINDING_H
 #define CUPATCH_DISPATCH_BINDING_H
 
+#include "arch/machine.h"
 #include "base/map.h"
-#include "dispatch/machine.h"
 
 struct library {
     struct library *_Atomic next;
@@ -31,7 +31,7 @@ struct binding {
     bool unidentified; /* a resolver gave it: some version of `symbol`, but who knows which */
     struct library *library;
     const char *symbol;
-    struct binding *_Atomic twin; /* the same symbol at another address */
+    struct binding *_Atomic same_symbol; /* the same symbol at another address */
     dispatch_slot *slot;
     cupatch_code thunk; /* NULL where the slot is a patched file's */
 
@@ -43,8 +43,8 @@ struct binding {
     struct chain *_Atomic chains;
 };
 
-/* ---- These need the lock. Those that return a pointer give NULL when they run out of room. ----
- */
+/* ---- These need the lock. Those that return a pointer give NULL when they run out of
+ * room. ---- */
 
 struct library *library_load(const char *name, enum cupatch_api api, int version);
 void library_unload(struct library *library);
@@ -65,6 +65,9 @@ void bindings_refresh(void);
 
 /* Has `prepare` run, without the lock, before the next call goes anywhere. */
 void bindings_hold(void (*prepare)(void));
+
+/* The same before the first call of each driver function, from now on. */
+void bindings_before_driver(void (*prepare)(void));
 
 /* ---- These do not. ---- */
 

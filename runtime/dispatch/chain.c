@@ -1,9 +1,24 @@
 #include "dispatch/chain.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
+#include "api/meaning.h"
 #include "dispatch/binding.h"
 #include "dispatch/layers.h"
+
+static_assert(offsetof(struct gate, decide) == GATE_DECIDE, "");
+static_assert(offsetof(struct link, run) == LINK_RUN, "");
+static_assert(offsetof(struct link, code) == LINK_CODE, "");
+static_assert(offsetof(struct link, next) == LINK_NEXT, "");
+static_assert(offsetof(struct link, port) == LINK_PORT, "");
+static_assert(offsetof(struct link, floor) == LINK_FLOOR, "");
+static_assert(offsetof(struct link, stack_words) == LINK_STACK_WORDS, "");
+static_assert(offsetof(struct link, light) == LINK_LIGHT, "");
+static_assert(offsetof(struct link, has_floats) == LINK_HAS_FLOATS, "");
+static_assert(offsetof(struct dispatch_thread, link) == THREAD_LINK, "");
+static_assert(offsetof(struct dispatch_thread, frame) == THREAD_FRAME, "");
+static_assert(offsetof(struct dispatch_thread, entry) == THREAD_ENTRY, "");
 
 static struct link plain_link(struct binding *binding, cupatch_code code, uint32_t floor,
                               bool keep_arguments)
@@ -33,13 +48,14 @@ static void append_hook(struct chain *chain, struct binding *binding, struct lay
     const struct hook *hook = layer_find_hook(layer, binding->function, binding->library->version);
     if (!hook)
         return;
-    bool launch = binding->function->flags & CUPATCH_LAUNCH;
-    struct link link = plain_link(binding, hook->code, layer->rank + 1, launch);
+    bool is_work = work_kind_of(binding->function) != 0;
+    struct link link = plain_link(binding, hook->code, layer->rank + 1, is_work);
     link.port = hook->port;
     append(chain, link);
 }
 
-/* Lists those that want the function in `wanting`, and returns their number. */
+/* Lists those that want the function in `wanting`, and returns their number. Built-in observers
+ * with nobody between them share a link, and so what they work out about a call. */
 static uint32_t append_observers(struct chain *chain, struct binding *binding,
                                  const struct layer *layer, const struct cupatch_observer **wanting)
 {
@@ -47,17 +63,27 @@ static uint32_t append_observers(struct chain *chain, struct binding *binding,
     link.enter = machine_enter_observed;
     link.run = machine_run_observed;
     link.observers = wanting;
+    link.built_in = layer->built_in;
     link.first_observed = true;
     for (uint32_t i = 0; i < chain->length; i++)
         link.first_observed &= chain->links[i].observer_count == 0;
 
     for (uint32_t i = 0; i < layer->observer_count; i++) {
-        const struct cupatch_observer *observer = layer->observers[i];
-        if (!observer->wants || observer->wants(observer->context, binding->function))
-            wanting[link.observer_count++] = observer;
+        const struct cupatch_observer *observer = &layer->observers[i]->callbacks;
+        if (observer->wants && !observer->wants(observer->context, binding->function))
+            continue;
+        wanting[link.observer_count++] = observer;
+        bool is_alone = link.observer_count == 1 && layer->observers[i]->alone;
+        link.code = (cupatch_code)(is_alone ? layer->observers[i]->alone : dispatch_observe);
     }
-    if (link.observer_count > 0)
+    struct link *last = chain->length > 0 ? &chain->links[chain->length - 1] : NULL;
+    if (link.observer_count > 0 && link.built_in && last && last->built_in) {
+        last->observer_count += link.observer_count;
+        last->floor = link.floor;
+        last->code = (cupatch_code)dispatch_observe;
+    } else if (link.observer_count > 0) {
         append(chain, link);
+    }
     return link.observer_count;
 }
 

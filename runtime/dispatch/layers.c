@@ -2,10 +2,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "api/table.h"
 
-#define FIRST_HOOK_RANK 2U
+#define FIRST_HOOK_RANK 4U
 #define RANKS_FOR_HOOKS 0x10000U
 
 static struct layer *layers;
@@ -32,9 +33,13 @@ static struct layer *layer_of_rank(uint32_t rank)
     return layer;
 }
 
-struct layer *layers_place(enum cupatch_place place)
+struct layer *layers_place(enum cupatch_place place, bool built_in)
 {
-    return layer_of_rank(place + (place >= CUPATCH_AFTER_HOOKS ? RANKS_FOR_HOOKS : 0));
+    struct layer *layer =
+        layer_of_rank(2 * place + !built_in + (place >= CUPATCH_AFTER_HOOKS ? RANKS_FOR_HOOKS : 0));
+    if (layer)
+        layer->built_in = built_in;
+    return layer;
 }
 
 struct layer *layers_add_library(const char *name)
@@ -46,43 +51,39 @@ struct layer *layers_add_library(const char *name)
     return layer && layer->name ? layer : NULL;
 }
 
+static bool add_observer(struct layer *layer, const void *observer, size_t size)
+{
+    struct observer *copy = layer ? calloc(1, sizeof *copy) : NULL;
+    if (copy)
+        layer->observers[layer->observer_count++] = memcpy(copy, observer, size);
+    return copy != NULL;
+}
+
 bool layers_add_observer(const struct cupatch_observer *observer, struct error *error)
 {
     if (observer->struct_size < offsetof(struct cupatch_observer, exit) + sizeof observer->exit)
         return error_set(error, "an observer's struct_size is not set; give it its sizeof");
     if (observer->place > CUPATCH_INSIDE)
         return error_set(error, "an observer's place, %u, is not known", observer->place);
-
-    struct layer *layer = layers_place(observer->place);
+    struct layer *layer = layers_place(observer->place, false);
     if (layer && layer->observer_count == OBSERVER_LIMIT)
         return error_set(error, "more than %d observers in one place", OBSERVER_LIMIT);
-    struct cupatch_observer *copy = layer ? calloc(1, sizeof *copy) : NULL;
-    if (!copy)
-        return error_set(error, "out of memory");
-
-    memcpy(copy, observer,
-           observer->struct_size < sizeof *copy ? observer->struct_size : sizeof *copy);
-    layer->observers[layer->observer_count++] = copy;
-    return true;
+    return add_observer(layer, observer, MIN(observer->struct_size, sizeof *observer))
+        || error_set(error, "out of memory");
 }
 
-static struct hook *hooks_of(const struct layer *layer, size_t *count)
+bool layers_add_built_in(struct observer observer)
 {
-    *count = layer->hooks.size / sizeof(struct hook);
-    return (struct hook *)layer->hooks.data;
+    return add_observer(layers_place(observer.callbacks.place, true), &observer, sizeof observer);
 }
 
 bool layer_add_hook(struct layer *layer, const struct hook *hook, struct error *error)
 {
-    size_t count = 0;
-    const struct hook *hooks = hooks_of(layer, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(hooks[i].symbol, hook->symbol) == 0
-            && hooks[i].cuda_version == hook->cuda_version)
+    ARRAY_EACH (old, &layer->hooks) {
+        if (strcmp(old->symbol, hook->symbol) == 0 && old->cuda_version == hook->cuda_version)
             return error_set(error, "it hooks %s twice; keep one", hook->symbol);
     }
-    buffer_append(&layer->hooks, hook, sizeof *hook);
-    return !layer->hooks.failed || error_set(error, "out of memory");
+    return array_push(&layer->hooks, *hook) || error_set(error, "out of memory");
 }
 
 static bool has_name(const struct hook *hook, const char *name)
@@ -120,12 +121,10 @@ static void report_mismatch(const struct layer *layer, struct hook *hook,
 const struct hook *layer_find_hook(struct layer *layer, const struct cupatch_function *function,
                                    int version)
 {
-    size_t count = 0;
-    struct hook *hooks = hooks_of(layer, &count);
     struct hook *best = NULL;
     struct hook *misfit = NULL;
 
-    for (struct hook *hook = hooks; count-- > 0; hook++) {
+    ARRAY_EACH (hook, &layer->hooks) {
         if (!has_name(hook, function->name))
             continue;
         if (!has_signature(hook, function, version))

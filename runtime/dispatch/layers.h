@@ -5,8 +5,8 @@
 #ifndef CUPATCH_DISPATCH_LAYERS_H
 #define CUPATCH_DISPATCH_LAYERS_H
 
+#include "arch/machine.h"
 #include "base/buffer.h"
-#include "dispatch/machine.h"
 
 #define OBSERVER_LIMIT 32
 
@@ -18,28 +18,36 @@ struct hook {
     bool mismatch_reported;
 };
 
+struct observer {
+    struct cupatch_observer callbacks;
+    /* NULL, or what does the work of dispatch_observe in a link that has this observer alone. */
+    uint64_t (*alone)(const struct link *link, struct frame *frame);
+};
+
 /* One hook library, or the observers of one place. */
 struct layer {
     struct layer *next;
     uint32_t rank;
+    bool built_in; /* its observers are cupatch's own */
     const char *name;
     int cudart_version; /* of the headers that its hooks were built with; 0 if not known */
-    struct buffer hooks;
+    struct ARRAY(struct hook) hooks;
     uint32_t observer_count;
-    struct cupatch_observer *observers[OBSERVER_LIMIT];
+    struct observer *observers[OBSERVER_LIMIT];
 };
 
 /* The first in rank, or NULL while nobody wants calls. */
 struct layer *layers_first(void);
 
-/* The layer of a place's observers. NULL without memory. */
-struct layer *layers_place(enum cupatch_place place);
+/* A place has two layers: the built-in observers, then users'. NULL without memory. */
+struct layer *layers_place(enum cupatch_place place, bool built_in);
 
 /* A layer below every hook library so far. `name` is copied. NULL without memory. */
 struct layer *layers_add_library(const char *name);
 
 bool layer_add_hook(struct layer *layer, const struct hook *hook, struct error *error);
 bool layers_add_observer(const struct cupatch_observer *observer, struct error *error);
+bool layers_add_built_in(struct observer observer);
 
 /*
  * The layer's hook for a function that a library of `version` provides: one for that very symbol,

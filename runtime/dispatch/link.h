@@ -6,7 +6,7 @@
 #ifndef CUPATCH_DISPATCH_LINK_H
 #define CUPATCH_DISPATCH_LINK_H
 
-#include "dispatch/machine.h"
+#include "arch/machine.h"
 
 struct link {
     cupatch_code enter; /* for a call from the program */
@@ -18,6 +18,7 @@ struct link {
     uint32_t stack_words;
     bool light;
     bool has_floats;
+    bool built_in;       /* as its observers are */
     bool first_observed; /* the link that adds to the depth */
     uint32_t observer_count;
     const struct cupatch_observer *const *observers;
@@ -27,6 +28,7 @@ struct link {
 struct dispatch_thread {
     const struct link *link;
     struct frame *frame;
+    const void *const *entry; /* to the return address of an outermost call that has no frame */
     uint32_t depth;
     int *error_number; /* errno, once it has been needed */
 };
@@ -56,7 +58,29 @@ int dispatch_unwind_last(int version, int actions);
 /* An unknown function's arguments cannot be copied, so its observers get `enter` alone. */
 void dispatch_announce(const struct link *link, struct frame *frame);
 
-/* The call whose hook this thread is in, if its arguments were kept, as they are for a launch. */
+/* The call whose hook this thread is in, if its arguments were kept, as they are for work. */
 bool dispatch_current_call(struct cupatch_call *call);
+
+/* Where this thread's current call returns to, beyond the links before. NULL if there is none. */
+const void *dispatch_caller(void);
+
+/* What the built-in observers of a link have worked out about a call. It starts out not filled. */
+struct call_memo {
+    bool filled;
+    uint64_t words[56];
+};
+
+struct observed_call {
+    struct cupatch_call call;
+    struct call_memo memo;
+};
+
+static inline struct call_memo *dispatch_memo(const struct cupatch_call *call)
+{
+    return &((struct observed_call *)call)->memo;
+}
+
+/* From an observer's exit: makes the call again, from the next link on, and takes its result. */
+void dispatch_again(struct cupatch_call *call);
 
 #endif

@@ -1,12 +1,10 @@
 /* Runs a link of observers, and puts a thread right when an exception passes through a link. */
-#include <errno.h>
+#include "dispatch/observe.h"
+
 #include <stdlib.h>
 #include <unwind.h>
 
 #include "base/error.h"
-#include "dispatch/binding.h"
-#include "dispatch/layers.h"
-#include "dispatch/link.h"
 
 static void next_outside_hook(void)
 {
@@ -18,31 +16,10 @@ const struct link dispatch_dead_end = {.run = next_outside_hook};
 const struct link dispatch_idle = {.next = &dispatch_dead_end};
 _Thread_local struct dispatch_thread dispatch_thread = {.link = &dispatch_idle};
 
-struct observation {
-    struct cupatch_call call;
-    uint32_t entered;
-    uint32_t outer_depth;
-    uint64_t scratch[OBSERVER_LIMIT][CUPATCH_SCRATCH_WORDS];
-};
-
-/* Field by field: a struct built whole is copied with wide loads, which stall on its own stores. */
-static inline void describe(struct cupatch_call *call, const struct link *link, struct frame *frame)
-{
-    const struct binding *binding = link->binding;
-    call->struct_size = sizeof *call;
-    call->depth = dispatch_thread.depth;
-    call->function = binding->function;
-    call->frame = frame;
-    call->offsets = binding->offsets;
-    call->library = binding->library;
-    call->scratch = NULL;
-    call->result = 0;
-    call->flags = 0;
-}
-
 static inline void enter_observers(const struct link *link, struct observation *observation)
 {
-    struct cupatch_call *call = &observation->call;
+    struct cupatch_call *call = &observation->observed.call;
+    observation->observed.memo.filled = false;
     observation->entered = 0;
     do {
         const struct cupatch_observer *observer = link->observers[observation->entered];
@@ -56,47 +33,35 @@ static inline void exit_observers(const struct link *link, struct observation *o
 {
     while (observation->entered > 0) {
         const struct cupatch_observer *observer = link->observers[--observation->entered];
-        observation->call.scratch = observation->scratch[observation->entered];
+        observation->observed.call.scratch = observation->scratch[observation->entered];
         if (observer->exit)
-            observer->exit(observer->context, &observation->call);
+            observer->exit(observer->context, &observation->observed.call);
     }
-    dispatch_thread.depth = observation->outer_depth;
-}
-
-static inline uint64_t pass_on(const struct link *link, const struct frame *frame)
-{
-    if (link->next->next != &dispatch_dead_end)
-        return machine_call(link->next, frame);
-    uint64_t result = machine_call_last(link->next, frame);
-    dispatch_thread.link = link;
-    return result;
 }
 
 uint64_t dispatch_observe(const struct link *link, struct frame *frame)
 {
-    struct observation observation;
-    struct cupatch_call *call = &observation.call;
-    describe(call, link, frame);
-    observation.outer_depth = call->depth;
-    call->depth -= !link->first_observed;
-    dispatch_thread.depth = call->depth + 1;
-    frame->observation = &observation;
+    return observe_call(link, frame, enter_observers, exit_observers);
+}
 
-    if (!dispatch_thread.error_number)
-        dispatch_thread.error_number = &errno;
-    int *error_number = dispatch_thread.error_number;
-    int kept = *error_number;
-    enter_observers(link, &observation);
-    if (!(call->flags & CUPATCH_SKIPPED)) {
-        *error_number = kept;
-        call->result = pass_on(link, frame) & link->binding->result_mask;
-        kept = *error_number;
+void dispatch_again(struct cupatch_call *call)
+{
+    const struct link *link = dispatch_thread.link;
+    call->result = pass_on(link, call->frame) & link->binding->result_mask;
+}
+
+/* A link's frame names the link that the thread was in before: the one before it in its chain,
+ * unless the call came from outside. A tail call returns to a stub, and so to that
+ * link's caller. */
+const void *dispatch_caller(void)
+{
+    const struct link *link = dispatch_thread.link;
+    for (const struct frame *frame = dispatch_thread.frame; frame; frame = frame->outer_frame) {
+        if (frame->outer_link->next != link && !machine_is_stub(frame->caller))
+            return frame->caller;
+        link = frame->outer_link;
     }
-    exit_observers(link, &observation);
-    *error_number = kept;
-
-    frame->observation = NULL;
-    return call->result;
+    return link->binding ? *dispatch_thread.entry : NULL;
 }
 
 void dispatch_announce(const struct link *link, struct frame *frame)
@@ -105,7 +70,7 @@ void dispatch_announce(const struct link *link, struct frame *frame)
     const struct link *outer = dispatch_thread.link;
     for (; link->observer_count > 0; link = link->next) {
         struct observation observation;
-        describe(&observation.call, link, frame);
+        describe(&observation.observed.call, link, frame);
         dispatch_thread.link = link;
         enter_observers(link, &observation);
     }
@@ -113,7 +78,7 @@ void dispatch_announce(const struct link *link, struct frame *frame)
     errno = kept;
 }
 
-/* The frame being left is the thread's innermost, so nothing is asked of the unwinder: the runtime
+/* The frame being left is the thread's innermost, so nothing is asked of the unwinder: this library
  * need not link with one, and works with whichever the program brought. */
 int dispatch_unwind(int version, int actions)
 {
@@ -122,8 +87,9 @@ int dispatch_unwind(int version, int actions)
         const struct link *link = dispatch_thread.link;
         struct frame *frame = dispatch_thread.frame;
         if (link->observer_count > 0) {
-            frame->observation->call.flags |= CUPATCH_UNWOUND;
+            frame->observation->observed.call.flags |= CUPATCH_UNWOUND;
             exit_observers(link, frame->observation);
+            dispatch_thread.depth = frame->observation->outer_depth;
         }
         dispatch_thread.link = frame->outer_link;
         dispatch_thread.frame = frame->outer_frame;

@@ -27,11 +27,11 @@ static const char *find_spelling(const struct port *port, const struct library *
         api_find_symbol(port->symbol, port->layer->cudart_version);
     for (size_t i = 0; meant && i < api_symbol_count(); i++) {
         const char *symbol = api_symbol_at(i);
-        const struct cupatch_function *twin = text_starts_with(symbol, meant->name)
-                                                ? api_find_symbol(symbol, library->version)
-                                                : NULL;
-        if (twin && strcmp(twin->name, meant->name) == 0 && twin->signature == meant->signature
-            && twin->flags == meant->flags)
+        const struct cupatch_function *same_symbol = text_starts_with(symbol, meant->name)
+                                                       ? api_find_symbol(symbol, library->version)
+                                                       : NULL;
+        if (same_symbol && strcmp(same_symbol->name, meant->name) == 0
+            && same_symbol->signature == meant->signature && same_symbol->flags == meant->flags)
             return binding_intern(symbol);
     }
     return "";
@@ -46,10 +46,10 @@ static const char *spelling(struct port *port, const struct library *library)
 
     const char *symbol = map_get(&port->spellings, (uintptr_t)library);
     if (!symbol) {
-        runtime_lock();
+        global_lock();
         symbol = find_spelling(port, library);
         map_put(&port->spellings, (uintptr_t)library, (void *)symbol);
-        runtime_unlock();
+        global_unlock();
     }
     return symbol;
 }
@@ -59,9 +59,9 @@ static struct binding *binding_in(struct port *port, struct library *library)
     const char *symbol = spelling(port, library);
     struct binding *binding = binding_find(library, symbol);
     if (!binding && symbol && library->bind_export) {
-        runtime_lock();
+        global_lock();
         binding = library->bind_export(library, symbol);
-        runtime_unlock();
+        global_unlock();
     }
     return binding;
 }

@@ -26,8 +26,8 @@ struct port *port_get(const char *symbol, const struct layer *layer);
 /* The binding that a call would reach now, or NULL. */
 struct binding *port_binding(struct port *port);
 
-/* `look` runs before a call for which the known libraries may be out of date, or lack the driver.
- */
+/* `look` runs before a call for which the known libraries may be out of date, or lack
+ * the driver. */
 void port_on_doubt(void (*look)(enum cupatch_api api));
 
 #endif

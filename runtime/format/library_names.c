@@ -14,7 +14,7 @@ bool library_is_named(const char *soname, const char *stem)
     return text_starts_with(rest, ".so");
 }
 
-bool library_stands_aside(const char *soname)
+bool library_is_ignored(const char *soname)
 {
     static const char *const aside[] = {
         "libc.so.6",  "libdl.so.2",      "ld-linux",   "libcupti",

@@ -8,6 +8,6 @@
 bool library_is_named(const char *soname, const char *stem);
 
 /* libc, the driver's private libraries and the profilers: their calls are not the program's. */
-bool library_stands_aside(const char *soname);
+bool library_is_ignored(const char *soname);
 
 #endif

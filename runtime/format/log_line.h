@@ -7,7 +7,7 @@
 #include "base/buffer.h"
 
 /* Beyond this many bytes, nested lines no longer wait for their outermost call to return. */
-#define LOG_MOST_GATHERED (1U << 20)
+#define LOG_MAX_GATHERED (1U << 20)
 
 void log_line_begin(struct buffer *out, unsigned level);
 

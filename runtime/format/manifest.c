@@ -1,14 +1,15 @@
 #include "format/manifest.h"
 
-#include <stdbool.h>
 #include <string.h>
 
-struct payload {
-    const void *bytes;
-    size_t size;
+#include "base/array.h"
+
+struct manifest_payload {
+    const void *rows;
+    size_t count;
 };
 
-/* The size of which each record holds a whole number. */
+/* A record holds a whole number of rows of this size. */
 static const size_t row_sizes[MANIFEST_TAG_END] = {
     [MANIFEST_STRINGS] = 1,
     [MANIFEST_ENTRIES] = sizeof(struct manifest_entry),
@@ -22,7 +23,7 @@ static const size_t row_sizes[MANIFEST_TAG_END] = {
     [MANIFEST_FOLDERS] = sizeof(uint32_t),
 };
 
-static bool split_records(const struct manifest_header *header, struct payload *payloads)
+static bool split_records(const struct manifest_header *header, struct manifest_payload *payloads)
 {
     for (size_t at = sizeof *header; at < header->size;) {
         const struct manifest_record *record = (const void *)((const char *)header + at);
@@ -30,44 +31,40 @@ static bool split_records(const struct manifest_header *header, struct payload *
         if (record->size > header->size - at)
             return false;
         if (record->tag < MANIFEST_TAG_END && row_sizes[record->tag]) {
-            if (payloads[record->tag].bytes || record->size % row_sizes[record->tag])
+            if (payloads[record->tag].rows || record->size % row_sizes[record->tag])
                 return false;
-            payloads[record->tag] = (struct payload){record + 1, record->size};
+            payloads[record->tag] =
+                (struct manifest_payload){record + 1, record->size / row_sizes[record->tag]};
         }
         at += ((size_t)record->size + 7) & ~(size_t)7;
     }
     return true;
 }
 
-static size_t count_of(const struct payload *payloads, enum manifest_tag tag)
-{
-    return payloads[tag].size / row_sizes[tag];
-}
-
-static bool strings_are_valid(const struct payload *payloads)
+static bool strings_are_valid(const struct manifest_payload *payloads)
 {
     static const enum manifest_tag lists[] = {MANIFEST_HOOKS, MANIFEST_SETTINGS,
                                               MANIFEST_RUNTIME_DIR, MANIFEST_WARNINGS,
                                               MANIFEST_FOLDERS};
-    const char *strings = payloads[MANIFEST_STRINGS].bytes;
-    size_t size = payloads[MANIFEST_STRINGS].size;
+    const char *strings = payloads[MANIFEST_STRINGS].rows;
+    size_t size = payloads[MANIFEST_STRINGS].count;
     if (size == 0 || strings[size - 1] != '\0')
         return false;
 
-    for (size_t list = 0; list < sizeof lists / sizeof *lists; list++) {
-        const uint32_t *offsets = payloads[lists[list]].bytes;
-        for (size_t i = 0; i < count_of(payloads, lists[list]); i++)
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        const uint32_t *offsets = payloads[lists[list]].rows;
+        for (size_t i = 0; i < payloads[lists[list]].count; i++)
             if (offsets[i] >= size)
                 return false;
     }
-    const struct manifest_entry *entries = payloads[MANIFEST_ENTRIES].bytes;
-    for (size_t i = 0; i < count_of(payloads, MANIFEST_ENTRIES); i++)
+    const struct manifest_entry *entries = payloads[MANIFEST_ENTRIES].rows;
+    for (size_t i = 0; i < payloads[MANIFEST_ENTRIES].count; i++)
         if (entries[i].name >= size)
             return false;
     return true;
 }
 
-/* A hook is loaded from the runtime folder, and from nowhere else. */
+/* A hook is loaded from the hooks library's folder, and from nowhere else. */
 static bool paths_are_valid(const struct manifest *manifest)
 {
     for (size_t i = 0; i < manifest->hook_count; i++)
@@ -90,28 +87,28 @@ static bool edits_are_valid(const struct manifest *manifest, size_t byte_count)
     return limit <= manifest->digests->patched_size;
 }
 
-static struct manifest view_of(const struct payload *payloads)
+static struct manifest view_of(const struct manifest_payload *payloads)
 {
-    const char *strings = payloads[MANIFEST_STRINGS].bytes;
-    const uint32_t *runtime_dir = payloads[MANIFEST_RUNTIME_DIR].bytes;
+    const char *strings = payloads[MANIFEST_STRINGS].rows;
+    const uint32_t *runtime_dir = payloads[MANIFEST_RUNTIME_DIR].rows;
     return (struct manifest){
         .version = MANIFEST_VERSION,
-        .entries = payloads[MANIFEST_ENTRIES].bytes,
-        .entry_count = count_of(payloads, MANIFEST_ENTRIES),
-        .hooks = payloads[MANIFEST_HOOKS].bytes,
-        .hook_count = count_of(payloads, MANIFEST_HOOKS),
-        .settings = payloads[MANIFEST_SETTINGS].bytes,
-        .setting_count = count_of(payloads, MANIFEST_SETTINGS),
-        .runtime_dir = payloads[MANIFEST_RUNTIME_DIR].size ? strings + *runtime_dir : NULL,
-        .folders = payloads[MANIFEST_FOLDERS].bytes,
-        .folder_count = count_of(payloads, MANIFEST_FOLDERS),
+        .entries = payloads[MANIFEST_ENTRIES].rows,
+        .entry_count = payloads[MANIFEST_ENTRIES].count,
+        .hooks = payloads[MANIFEST_HOOKS].rows,
+        .hook_count = payloads[MANIFEST_HOOKS].count,
+        .settings = payloads[MANIFEST_SETTINGS].rows,
+        .setting_count = payloads[MANIFEST_SETTINGS].count,
+        .runtime_dir = payloads[MANIFEST_RUNTIME_DIR].count ? strings + *runtime_dir : NULL,
+        .folders = payloads[MANIFEST_FOLDERS].rows,
+        .folder_count = payloads[MANIFEST_FOLDERS].count,
         .strings = strings,
-        .warnings = payloads[MANIFEST_WARNINGS].bytes,
-        .warning_count = count_of(payloads, MANIFEST_WARNINGS),
-        .edits = payloads[MANIFEST_EDITS].bytes,
-        .edit_count = count_of(payloads, MANIFEST_EDITS),
-        .edit_bytes = payloads[MANIFEST_EDIT_BYTES].bytes,
-        .digests = payloads[MANIFEST_DIGESTS].bytes,
+        .warnings = payloads[MANIFEST_WARNINGS].rows,
+        .warning_count = payloads[MANIFEST_WARNINGS].count,
+        .edits = payloads[MANIFEST_EDITS].rows,
+        .edit_count = payloads[MANIFEST_EDITS].count,
+        .edit_bytes = payloads[MANIFEST_EDIT_BYTES].rows,
+        .digests = payloads[MANIFEST_DIGESTS].rows,
     };
 }
 
@@ -127,13 +124,13 @@ enum manifest_status manifest_read(struct manifest *manifest, const void *bytes,
         return MANIFEST_NEWER;
     }
 
-    struct payload payloads[MANIFEST_TAG_END] = {0};
+    struct manifest_payload payloads[MANIFEST_TAG_END] = {0};
     if (header->size > available || header->size % 8 || !split_records(header, payloads)
-        || !strings_are_valid(payloads) || count_of(payloads, MANIFEST_DIGESTS) != 1)
+        || !strings_are_valid(payloads) || payloads[MANIFEST_DIGESTS].count != 1)
         return MANIFEST_DAMAGED;
 
     struct manifest view = view_of(payloads);
-    if (!paths_are_valid(&view) || !edits_are_valid(&view, payloads[MANIFEST_EDIT_BYTES].size))
+    if (!paths_are_valid(&view) || !edits_are_valid(&view, payloads[MANIFEST_EDIT_BYTES].count))
         return MANIFEST_DAMAGED;
     *manifest = view;
     return MANIFEST_OK;

@@ -1,6 +1,6 @@
 /*
- * The manifest that a patched file carries: what the runtime must bind, and what was overwritten.
- * It lies in a loaded segment, and the dynamic entry DT_CUPATCH holds its address.
+ * The manifest that a patched file carries: what the hooks library must bind, and what was
+ * overwritten. It lies in a loaded segment, and the dynamic entry DT_CUPATCH holds its address.
  * docs/formats.md has the layout.
  */
 #ifndef CUPATCH_FORMAT_MANIFEST_H
@@ -15,10 +15,10 @@
 #define MANIFEST_MAGIC "CUPATCH"
 #define RUNTIME_FOLDER "cupatch.libs"
 
-/* Starts a path in a stored setting that leads into the runtime's folder. */
+/* Starts a path in a stored setting that leads into the hooks library's folder. */
 #define BUNDLED_PREFIX "$LIBS/"
 
-/* The runtime's release, as text in an ELF note, so that the command need not run it. */
+/* The hooks library's release, as text in an ELF note, so that the command need not run it. */
 #define RUNTIME_NOTE_SECTION ".note.cupatch"
 struct runtime_note {
     uint32_t name_size, text_size, type;
@@ -57,8 +57,8 @@ struct manifest_record {
  * A redirected entry point of a static cudart. Addresses are ELF virtual addresses.
  *
  * While its slot is zero, the entry's stub goes on at `resume`. Otherwise the stub loads the slot
- * into %r11 and jumps through the word that it points to, with the stack and every argument as
- * they were at the entry point.
+ * into a scratch register and jumps through the word that it points to, with the stack and every
+ * argument as they were at the entry point.
  */
 struct manifest_entry {
     uint64_t address;
@@ -89,7 +89,7 @@ struct manifest {
     uint32_t version;
     const struct manifest_entry *entries;
     size_t entry_count;
-    const uint32_t *hooks; /* file names in the runtime folder, in chain order */
+    const uint32_t *hooks; /* file names in the hooks library's folder, in chain order */
     size_t hook_count;
     const uint32_t *settings; /* "CUPATCH_NAME=value" */
     size_t setting_count;
@@ -121,8 +121,8 @@ static inline const char *manifest_string(const struct manifest *manifest, uint3
     return manifest->strings + offset;
 }
 
-/* Without a `runtime_dir`: the places of the runtime's folder, from $ORIGIN, in the order that they
- * are searched. NULL ends them. A file that has names at several depths of a tree has several. */
+/* Without a `runtime_dir`: where the hooks library's folder is looked for, from $ORIGIN, in order.
+ * NULL ends the list. A file that has names at several depths of a tree has several places. */
 static inline const char *manifest_folder(const struct manifest *manifest, size_t index)
 {
     if (index < manifest->folder_count)

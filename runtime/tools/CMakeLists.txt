@@ -1,17 +1,5 @@
-add_library(cupatch_tools STATIC
-  claim.c describe.c fail.c last_error.c limit.c log.c output.c stats.c tools.c)
-target_link_libraries(cupatch_tools PUBLIC cupatch_gpu cupatch_format)
-
-add_subdirectory(gpu_time)
-add_subdirectory(trace)
-target_link_libraries(cupatch_tools PRIVATE cupatch_gpu_time cupatch_trace_tool)
-
-add_subdirectory(sources)
-add_subdirectory(swap)
-target_link_libraries(cupatch_tools PRIVATE cupatch_sources cupatch_swap)
-
-add_subdirectory(record)
-target_link_libraries(cupatch_tools PUBLIC cupatch_record)
-
+file(GLOB sources CONFIGURE_DEPENDS
+  *.c fail/*.c gpu_time/*.c output/*.c record/*.c sources/*.c swap/*.c trace/*.c)
+add_library(cupatch_tools STATIC ${sources})
+target_link_libraries(cupatch_tools PUBLIC cupatch_model cupatch_recording cupatch_device_malloc)
 add_subdirectory(device_malloc)
-target_link_libraries(cupatch_tools PRIVATE cupatch_device_malloc)

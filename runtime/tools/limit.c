@@ -1,25 +1,9 @@
-/* CUPATCH_MEMORY_LIMIT: caps the memory account, and makes each device look as small as the cap. */
-#include <string.h>
-
-#include "base/lock.h"
-#include "format/memory_limit.h"
-#include "gpu/memory.h"
-#include "gpu/owners.h"
-#include "gpu/rules.h"
-#include "tools/tools.h"
+/* CUPATCH_MEMORY_LIMIT: caps the model's account, and makes each device look as small as
+ * the cap. */
+#include "model/tool.h"
+#include "settings/settings.h"
 
 static uint64_t limit;
-
-static bool is_memory_info(const struct cupatch_function *function)
-{
-    return strcmp(function->name, "cuMemGetInfo") == 0;
-}
-
-static bool wants(void *context, const struct cupatch_function *function)
-{
-    (void)context;
-    return is_memory_info(function) || strcmp(function->name, "cuDeviceTotalMem") == 0;
-}
 
 static void lower(struct field answer, uint64_t most)
 {
@@ -27,45 +11,55 @@ static void lower(struct field answer, uint64_t most)
         field_store(answer, most);
 }
 
-static uint64_t room_left(void)
+static void got_free_memory(struct cupatch_call *call)
 {
-    int device = device_of_thread();
-    runtime_lock();
-    uint64_t room = device == NO_DEVICE ? limit : ledger_room(device);
-    runtime_unlock();
-    return room;
-}
-
-static void leave(void *context, struct cupatch_call *call)
-{
-    (void)context;
-    if (!call_succeeded(call))
-        return;
-    if (is_memory_info(call->function)) {
-        lower(output_field(call, 0), room_left());
+    if (call_succeeded(call)) {
+        lower(output_field(call, 0), memory_left_under_cap(device_of_thread()));
         lower(output_field(call, 1), limit);
-    } else {
-        lower(output_field(call, 0), limit);
     }
 }
 
-bool limit_start(const struct cupatch_host *host, const struct settings *settings,
-                 struct error *error)
+static void got_total_memory(struct cupatch_call *call)
+{
+    if (call_succeeded(call))
+        lower(output_field(call, 0), limit);
+}
+
+static const struct call_handler calls[MEANING_COUNT] = {
+    [MEANING_GETS_FREE_MEMORY] = {NULL, got_free_memory},
+    [MEANING_GETS_TOTAL_MEMORY] = {NULL, got_total_memory},
+};
+
+static bool warn_of_unknown(void *context, const struct cupatch_function *function)
+{
+    (void)context;
+    if (function->api == CUPATCH_DRIVER_API && function->flags & CUPATCH_UNKNOWN
+        && has_trait(function, TRAIT_ALLOCATOR))
+        message("the program calls a version of %s that cupatch does not know; the memory limit "
+                "does not follow it",
+                function->name);
+    return false;
+}
+
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
     if (!memory_limit_parse(settings_text(settings, SETTING_MEMORY_LIMIT), &limit, error))
-        return false;
+        return TOOL_FAILED;
     if (limit == MEMORY_LIMIT_NONE)
-        return true;
-
-    runtime_lock();
-    ledger_set_cap(limit);
-    runtime_unlock();
-    struct cupatch_observer observer = {
-        .struct_size = sizeof observer,
-        .place = CUPATCH_AFTER_HOOKS,
-        .wants = wants,
-        .exit = leave,
-    };
-    return (memory_start(host, NULL) && host->add_observer(&observer))
-        || tool_lacks_observer(SETTING_MEMORY_LIMIT, error);
+        return TOOL_OFF;
+    memory_set_cap(limit);
+    return TOOL_STARTED;
 }
+
+static void stop(void)
+{
+    memory_set_cap(MEMORY_NO_CAP);
+}
+
+const struct tool limit_tool = {
+    .setting = SETTING_MEMORY_LIMIT,
+    .start = start,
+    .stop = stop,
+    .observer = {.place = CUPATCH_INSIDE, .wants = warn_of_unknown},
+    .calls = &calls,
+};

@@ -8,12 +8,11 @@
 
 #include "api/filter.h"
 #include "base/clock.h"
-#include "base/finale.h"
 #include "base/per_thread.h"
 #include "format/log_line.h"
-#include "tools/describe.h"
-#include "tools/output.h"
-#include "tools/tools.h"
+#include "model/tool.h"
+#include "tools/output/describe.h"
+#include "tools/output/output.h"
 
 struct thread_log {
     struct buffer gathered;
@@ -28,7 +27,6 @@ enum scratch {
     LEVEL,
 };
 
-static const struct cupatch_host *host;
 static const char *filter;
 static struct output output;
 static struct per_thread threads;
@@ -67,18 +65,20 @@ static void leave(void *context, struct cupatch_call *call)
     (void)context;
     uint64_t duration = clock_nanoseconds() - call->scratch[START_TIME];
     struct thread_log *log = own_block;
+    if (output.state == OUTPUT_STOPPED)
+        tool_stop(TOOL_LOG);
     if (!log || output.state == OUTPUT_STOPPED)
         return;
 
     log->level = (unsigned)call->scratch[LEVEL];
     buffer_truncate(&log->line, 0);
     log_line_begin(&log->line, log->level);
-    describe_call(&log->line, host, call);
+    describe_call(&log->line, call, call->function->flags & CUPATCH_LAUNCH ? work_of(call) : NULL);
     log_line_end(&log->line, call->function->flags & CUPATCH_UNKNOWN ? NULL : &duration,
                  other_thread());
 
     insert(log, call->scratch[PLACE]);
-    if (log->level == 0 || log->gathered.size > LOG_MOST_GATHERED)
+    if (log->level == 0 || log->gathered.size > LOG_MAX_GATHERED)
         flush(log);
 }
 
@@ -108,31 +108,28 @@ static void after_fork(void)
 }
 
 /* exit may have been called from inside a call. */
-static void finish(void)
+static void stop(void)
 {
     if (own_block)
         flush(own_block);
     output_finish(&output);
 }
 
-bool log_start(const struct cupatch_host *runtime, const struct settings *settings,
-               struct error *error)
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
-    static struct finale finale = {.run = finish};
-    host = runtime;
     filter = settings_text(settings, SETTING_FILTER);
     if (!output_init(&output, SETTING_LOG, settings_text(settings, SETTING_LOG), error))
-        return false;
-    if (!per_thread_init(&threads, sizeof(struct thread_log)))
-        return tool_lacks_thread_key(SETTING_LOG, error);
-
-    pthread_atfork(NULL, NULL, after_fork);
-    finale_add(&finale);
-    return host->add_observer(&(struct cupatch_observer){
-               .struct_size = sizeof(struct cupatch_observer),
-               .wants = wants,
-               .enter = enter,
-               .exit = leave,
-           })
-        || tool_lacks_observer(SETTING_LOG, error);
+        return TOOL_FAILED;
+    return per_thread_init(&threads, sizeof(struct thread_log))
+             ? TOOL_STARTED
+             : tool_lacks_thread_key(SETTING_LOG, error);
 }
+
+const struct tool log_tool = {
+    .setting = SETTING_LOG,
+    .start = start,
+    .stop = stop,
+    .after_fork = after_fork,
+    .calls_only = true,
+    .observer = {.wants = wants, .enter = enter, .exit = leave},
+};

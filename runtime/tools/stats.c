@@ -1,5 +1,5 @@
-/* CUPATCH_STATS: totals at exit. Each thread counts for itself, and the counts are added up last.
- */
+/* CUPATCH_STATS: totals at exit. Each thread counts for itself, and the counts are added
+ * up last. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,16 +8,10 @@
 #include "api/filter.h"
 #include "api/values.h"
 #include "base/clock.h"
-#include "base/finale.h"
 #include "base/per_thread.h"
 #include "base/text.h"
-#include "format/summary.h"
-#include "gpu/memory.h"
-#include "gpu/runs.h"
-#include "tools/device_malloc/device_malloc.h"
-#include "tools/gpu_time/gpu_time.h"
-#include "tools/output.h"
-#include "tools/tools.h"
+#include "model/tool.h"
+#include "tools/output/output.h"
 
 #define STATS_VERSION 1
 
@@ -26,20 +20,19 @@ struct tally {
     _Atomic uint64_t count;
     _Atomic uint64_t errors;
     _Atomic uint64_t total_ns;
-    bool runs_kernels;
 };
 
 struct thread_stats {
     struct map calls;   /* by function */
     struct map kernels; /* by name */
-    struct runs runs;
-    bool failing; /* the launch being reported */
+    uint64_t launches;  /* for work_is_innermost */
+    bool failing;       /* the launch being reported */
 };
 
 enum scratch {
     START_TIME,
     TALLY,
-    RUNS_MARK,
+    LAUNCHES,
 };
 
 static const char *filter;
@@ -54,11 +47,9 @@ static void add(_Atomic uint64_t *counter, uint64_t amount)
                           memory_order_relaxed);
 }
 
-static struct tally *new_tally(struct map *tallies, const void *key, bool runs)
+static struct tally *new_tally(struct map *tallies, const void *key)
 {
     struct tally *tally = calloc(1, sizeof *tally);
-    if (tally)
-        tally->runs_kernels = runs;
     if (tally && map_put(tallies, (uintptr_t)key, tally))
         return tally;
     free(tally);
@@ -73,12 +64,12 @@ static void enter(void *context, struct cupatch_call *call)
     struct thread_stats *stats = per_thread_get(&threads, &own_block);
     struct tally *tally = stats ? map_get(&stats->calls, (uintptr_t)call->function) : NULL;
     if (stats && !tally)
-        tally = new_tally(&stats->calls, call->function, runs_kernels(call->function));
+        tally = new_tally(&stats->calls, call->function);
 
     call->scratch[TALLY] = (uintptr_t)tally;
     if (tally) {
         add(&tally->count, 1);
-        call->scratch[RUNS_MARK] = runs_mark(&stats->runs);
+        call->scratch[LAUNCHES] = stats->launches;
         call->scratch[START_TIME] = clock_nanoseconds();
     }
 }
@@ -88,7 +79,7 @@ static void count_kernel(void *context, const char *name)
     struct thread_stats *stats = context;
     name = name ? name : SUMMARY_UNNAMED_KERNEL;
     struct tally *tally = map_get(&stats->kernels, (uintptr_t)name);
-    if (tally || (tally = new_tally(&stats->kernels, name, false))) {
+    if (tally || (tally = new_tally(&stats->kernels, name))) {
         add(&tally->count, 1);
         add(&tally->errors, stats->failing);
     }
@@ -107,8 +98,9 @@ static void leave(void *context, struct cupatch_call *call)
         return;
     stats->failing = api_failed(call->function, call->result);
     add(&tally->errors, stats->failing);
-    if (tally->runs_kernels && runs_are_ours(&stats->runs, call->scratch[RUNS_MARK]))
-        runs_report(call, count_kernel, stats);
+    if (runs_kernels(call->function)
+        && work_is_innermost(&stats->launches, call->scratch[LAUNCHES]))
+        work_each_kernel(work_of(call), count_kernel, stats);
 }
 
 static bool wants(void *context, const struct cupatch_function *function)
@@ -157,7 +149,7 @@ static void print(struct buffer *out, const struct summary *summary)
     json_close_object(&json);
 }
 
-static void finish(void)
+static void stop(void)
 {
     if (!output_finish(&output))
         return;
@@ -165,8 +157,7 @@ static void finish(void)
     for (const void *stats = NULL; (stats = per_thread_next(&threads, stats));)
         add_thread(&summary, stats);
     memory_read(&summary.memory);
-    device_malloc_read(&summary.device_malloc);
-    gpu_time_add_to(&summary);
+    tools_summarize(&summary);
 
     struct buffer text = {0};
     print(&text, &summary);
@@ -181,26 +172,23 @@ static void after_fork(void)
     per_thread_abandon(&threads, &own_block);
 }
 
-bool stats_start(const struct cupatch_host *host, const struct settings *settings,
-                 struct error *error)
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
-    static struct finale finale = {.run = finish};
     const char *name = settings_text(settings, SETTING_STATS);
     filter = settings_text(settings, SETTING_FILTER);
     as_json = text_ends_with(name, ".json");
     if (!output_init(&output, SETTING_STATS, name, error))
-        return false;
-    if (!per_thread_init(&threads, sizeof(struct thread_stats)))
-        return tool_lacks_thread_key(SETTING_STATS, error);
-
-    pthread_atfork(NULL, NULL, after_fork);
-    finale_add(&finale);
-    struct cupatch_observer observer = {
-        .struct_size = sizeof observer,
-        .wants = wants,
-        .enter = enter,
-        .exit = leave,
-    };
-    return (memory_start(host, NULL) && host->add_observer(&observer))
-        || tool_lacks_observer(SETTING_STATS, error);
+        return TOOL_FAILED;
+    return per_thread_init(&threads, sizeof(struct thread_stats))
+             ? TOOL_STARTED
+             : tool_lacks_thread_key(SETTING_STATS, error);
 }
+
+const struct tool stats_tool = {
+    .setting = SETTING_STATS,
+    .start = start,
+    .stop = stop,
+    .after_fork = after_fork,
+    .observer = {.wants = wants, .enter = enter, .exit = leave},
+    .counts_copies = true,
+};

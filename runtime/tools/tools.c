@@ -1,27 +1,19 @@
 #include "tools/tools.h"
 
-const struct tool tools[] = {
-    {SETTING_LOG, log_start},
-    {SETTING_STATS, stats_start},
-    {SETTING_TRACE, trace_start},
-    {SETTING_GPU_TIME, gpu_time_start},
-    {SETTING_FAIL, fail_start},
-    {SETTING_MEMORY_LIMIT, limit_start},
-    {SETTING_SOURCES, sources_start},
-    {SETTING_SWAP, swap_start},
-    {SETTING_DEVICE_HEAP, device_heap_start},
-    {SETTING_DEVICE_MALLOC, device_malloc_start},
-    {SETTING_RECORD, record_start},
-    {SETTING_DEBUG_INFO, debug_info_start},
-    {0},
+extern const struct tool log_tool, stats_tool, trace_tool, fail_tool, limit_tool, sources_tool,
+    debug_info_tool, swap_tool, device_heap_tool, device_malloc_tool, gpu_time_tool, record_tool;
+
+const struct tool *const built_in_tools[TOOL_COUNT] = {
+    [TOOL_LOG] = &log_tool,
+    [TOOL_STATS] = &stats_tool,
+    [TOOL_TRACE] = &trace_tool,
+    [TOOL_FAIL] = &fail_tool,
+    [TOOL_LIMIT] = &limit_tool,
+    [TOOL_SOURCES] = &sources_tool,
+    [TOOL_DEBUG_INFO] = &debug_info_tool,
+    [TOOL_SWAP] = &swap_tool,
+    [TOOL_DEVICE_HEAP] = &device_heap_tool,
+    [TOOL_DEVICE_MALLOC] = &device_malloc_tool,
+    [TOOL_GPU_TIME] = &gpu_time_tool,
+    [TOOL_RECORD] = &record_tool,
 };
-
-bool tool_lacks_observer(enum setting setting, struct error *error)
-{
-    return error_set(error, "%s: no room for another observer", setting_name(setting));
-}
-
-bool tool_lacks_thread_key(enum setting setting, struct error *error)
-{
-    return error_set(error, "%s: the program has used up the thread keys", setting_name(setting));
-}

@@ -111,10 +111,14 @@ def print_idle(plain: Path, patched: Path) -> None:
     pairs = [(start_milliseconds(plain), start_milliseconds(patched)) for _ in range(STARTS)]
     before, after = map(statistics.median, zip(*pairs, strict=True))
     print(f"start to exit: plain {before:.2f} ms, idle +{after - before:.2f} ms")
-    sizes = [
-        [int(word) for word in run(each, "memory").stdout.split()] for each in (plain, patched)
-    ]
-    resident, anonymous = (after - before for before, after in zip(*sizes, strict=True))
+
+    def median_sizes(program):
+        """How many shared pages are mapped varies with where the library is placed."""
+        runs = [map(int, run(program, "memory").stdout.split()) for _ in range(51)]
+        return [statistics.median(sizes) for sizes in zip(*runs, strict=True)]
+
+    sizes = zip(median_sizes(plain), median_sizes(patched), strict=True)
+    resident, anonymous = (after - before for before, after in sizes)
     print(f"memory: idle +{resident} KiB resident, of which {anonymous} KiB is not shared")
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import compile_cxx, require_program, run, toolkit
-from support.tables import API, GENERATE, compile_with_tables, table_tool
+from support.tables import API, GENERATE, compile_with_tables, generated, table_tool
 
 table_text = table_tool("table_text")
 importer = table_tool("toolkit")
@@ -148,6 +148,26 @@ def test_the_compiler_agrees_with_sizes_offsets_and_enum_values(api, version):
 
 
 @pytest.mark.toolkit
+def test_the_generated_constants_are_those_of_cuda_h(version):
+    header = (generated() / "driver.h").read_text()
+    facts = read_table("driver")[version]
+    installed = {word for lines in facts.items() for word in re.findall(r"CU\w+", str(lines))}
+    own = [pair for pair in re.findall(r"#define (\w+) (.*)", header) if pair[0] in installed]
+    checks = "".join(f'if ((long){name} != (long){value}) puts("{name}");\n' for name, value in own)
+    assert {"CU_STREAM_LEGACY", "CUDA_ERROR_NOT_READY"} <= dict(own).keys()
+    assert run(compile_against_headers("driver", f"int main() {{{checks}}}")).stdout == ""
+
+
+def test_the_generated_structs_are_laid_out_as_the_table_says():
+    *_, newest = read_table("driver").values()
+    claims = [claim for claim in layout_claims(newest) if "(CU" in claim and ") == 4" not in claim]
+    checks = "".join(f'static_assert({claim}, "{claim}");\n' for claim in claims)
+    assert len(claims) > AT_LEAST["driver"]
+    header = generated() / "driver.h"
+    compile_cxx(f"#include <type_traits>\n{checks}", "-include", header, "-c", "-std=c++20", "-w")
+
+
+@pytest.mark.toolkit
 @pytest.mark.parametrize("api", table_text.APIS)
 def test_the_compiler_agrees_with_the_described_signatures(api, version):
     heads = [head.split() for head in read_table(api)[version]]
@@ -182,6 +202,20 @@ def test_a_table_keeps_each_fact_with_its_releases(tmp_path):
     }
     table_text.write_table(tmp_path / "table.txt", table)
     assert table_text.read_table(tmp_path / "table.txt") == table
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("maps+replayed cuMemMap\n", "", "cuMemMap has no meaning"),
+        (" cuMemUnmap\n", " cuMemUnmap,cuMemMap\n", "'cuMemMap' decides nothing"),
+        (" cuMemUnmap\n", " cuMemUnmap cuMemMap\n", "not a meaning"),
+    ],
+)
+def test_every_function_must_have_one_meaning(tmp_path, old, new, complaint):
+    meanings = shutil.copytree(API / "tables", tmp_path / "tables") / "meanings.txt"
+    meanings.write_text(meanings.read_text().replace(old, new))
+    assert complaint in run(*GENERATE, tmp_path, "--tables", meanings.parent, status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -1,49 +1,64 @@
-"""Rebinding malloc and free in cubins for every GPU, on a driver that links with the toolkit."""
+"""Rebinding malloc and free in cubins for every GPU, on the test driver."""
 
 import json
-import os
 import re
 
 import pytest
 
-from support import SHARED, compile_c, compile_cuda, cupatch, patch, run, toolkit
+from support import (
+    SHARED,
+    compile_c,
+    compile_cuda,
+    cupatch,
+    driver_flags,
+    driver_library,
+    patch,
+    run,
+    toolkit,
+)
 from support.cubins import REGISTERS, STACK, Cubin
-from support.device_malloc import KERNELS, SOURCES, WRAPPER, device_code
+from support.device_malloc import KERNELS, WRAPPER, device_code
+from support.driver import kernels_run
 
 pytestmark = pytest.mark.toolkit
 
 ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
 PTX = ("-ptx", "-arch=compute_75")
 
+# "launch" launches the kernel `build` of each library so far that has one, or else no kernel.
 APP = """
     #include <stdio.h>
     #include <stdlib.h>
-    #include <string.h>
-    int cuLibraryLoadData(), cuLaunchKernel(), cuDevicePrimaryCtxRetain();
+    #include <test_driver.h>
     int main(int argc, char **argv) {
-        void *handle;
-        cuDevicePrimaryCtxRetain(&handle, 0);
+        CUcontext context;
+        CUlibrary libraries[8];
+        int count = 0;
+        cuInit(0);
+        cuDevicePrimaryCtxRetain(&context, 0);
+        cuCtxSetCurrent(context);
         for (int i = 1; i < argc; i++) {
             char *image = calloc(1, 1 << 20);
             FILE *file = fopen(argv[i], "rb");
-            if (!file) cuLaunchKernel(0L, 1, 1, 1, 1, 1, 1, 0, 0L, 0L, 0L);
-            else if (fread(image, 1, 1 << 20, file))
-                printf("loaded %d\\n", cuLibraryLoadData(&handle, image, 0L, 0L, 0, 0L, 0L, 0));
+            if (file && fread(image, 1, 1 << 20, file)) {
+                int result = cuLibraryLoadData(&libraries[count], image, 0, 0, 0, 0, 0, 0);
+                printf("loaded %d\\n", result);
+                count += result == 0;
+            }
+            for (int j = 0; !file && j <= count; j++) {
+                CUkernel kernel = NULL;
+                if (j < count) cuLibraryGetKernel(&kernel, libraries[j], "build");
+                cuLaunchKernel((CUfunction)kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+            }
         }
     }
 """
-
-
-def linking_driver():
-    flags = (*SHARED, "-D_GNU_SOURCE", "-Wl,-soname,libcuda.so.1")
-    return compile_c(SOURCES / "linking_driver.c", *flags, name="libcuda.so.1")
+WRAPPED = ("cupatch_free_slot=__wrap_free", "cupatch_malloc_slot=__wrap_malloc")
 
 
 @pytest.fixture(scope="module")
 def app(tmp_path_factory):
-    driver = linking_driver()
-    program = compile_c(APP, driver, f"-Wl,-rpath,{driver.parent}")
-    return patch(program, tmp_path_factory.mktemp("app"))
+    return patch(compile_c(APP, *driver_flags()), tmp_path_factory.mktemp("app"))
 
 
 @pytest.fixture
@@ -53,8 +68,8 @@ def load(app, tmp_path):
     def steps(*steps, wrapper=None, gpus="90", status=0, program=app):
         env = {
             "CUPATCH_DEVICE_MALLOC": wrapper or device_code(WRAPPER, *PTX, "-rdc=true"),
-            "GPUS": gpus,
-            "PATH": f"{toolkit() / 'bin'}:{os.environ['PATH']}",
+            "TEST_DRIVER_GPUS": gpus,
+            "TEST_DRIVER_FOLDER": tmp_path,
         }
         return run(program, *steps, env=env, cwd=tmp_path, status=status)
 
@@ -112,8 +127,7 @@ def test_calls_take_the_detour_with_the_needs_of_the_wrapper(load, tmp_path, gpu
     assert "vprintf" in wrapper.imports("cupatch_anchor")
     for index, image in enumerate(images):
         assert_rebound(cubin_at(image), cubin_at(tmp_path / f"library{index}"), wrapper)
-        assert f"library{index}.cupatch_malloc_slot = 0x1000\n" in result.stdout
-        assert f"library{index}.cupatch_free_slot = 0x2000\n" in result.stdout
+    assert kernels_run(tmp_path).count(("build", *WRAPPED)) == len(images)
 
 
 @pytest.mark.parametrize("gpu", ["75", "120"])
@@ -141,7 +155,7 @@ REGISTERS_BY_LOADING = """
     #include <unistd.h>
     extern "C" void __wrap___cudaRegisterFatBinary(void *wrapper) {
         CUlibrary library;
-        _exit(cuLibraryLoadData(&library, wrapper, 0, 0, 0, 0, 0, 0));
+        _exit(cuInit(0) || cuLibraryLoadData(&library, wrapper, 0, 0, 0, 0, 0, 0));
     }
     __device__ void *make(size_t size) { return malloc(size); }
     int main() {}
@@ -150,7 +164,7 @@ REGISTERS_BY_LOADING = """
 
 def test_an_rdc_program_for_an_older_gpu_is_linked_again_from_its_parts(load, tmp_path):
     caller = '__device__ void *make(size_t); extern "C" __global__ void k() { make(8); }'
-    driver = linking_driver()
+    driver = driver_library()
     linking = f"-Xlinker=--wrap=__cudaRegisterFatBinary,{driver},-rpath,{driver.parent}"
     built = compile_cuda([REGISTERS_BY_LOADING, caller], "-rdc=true", "-arch=sm_75", linking)
     assert load(program=patch(built, tmp_path)).stderr == ""
@@ -185,10 +199,11 @@ def test_a_misfit_before_the_first_launch_leaves_all_on_the_original(load, tmp_p
     assert (tmp_path / "library1").read_bytes() == tight.read_bytes()
 
 
-def test_a_misfit_that_could_free_the_wrappers_memory_does_not_load(load, misfit):
+def test_a_misfit_that_could_free_the_wrappers_memory_does_not_load(load, tmp_path, misfit):
     wrapper, roomy, tight = misfit
     result = load(roomy, "launch", tight, wrapper=wrapper)
-    assert result.stdout.endswith("_slot = 0x2000\nloaded 801\n")
+    assert result.stdout == "loaded 0\nloaded 801\n"
+    assert ("build", *WRAPPED) in kernels_run(tmp_path)
     assert "cannot be rebound" in result.stderr
 
 

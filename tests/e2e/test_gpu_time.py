@@ -21,6 +21,8 @@ DECLARATIONS = """
     CUresult cuGraphInstantiateWithFlags(void **executable, void *graph, uint64_t flags);
     CUresult cuGraphLaunch(void *executable, CUstream stream);
     CUresult cuDevicePrimaryCtxReset_v2(CUdevice device);
+    CUresult cuCtxAttach(CUcontext *context, unsigned flags);
+    CUresult cuCtxDetach(CUcontext context);
     #define LAUNCH_ON(stream) cuLaunchKernel(kernel, 4, 1, 1, 32, 1, 1, 0, stream, parameters, NULL)
 """
 START = f"""
@@ -28,7 +30,7 @@ START = f"""
     CUstream stream;
     cuDevicePrimaryCtxRetain(&context, 1);
     cuCtxSetCurrent(context);
-    cuStreamCreate(&stream, 0);
+    cuStreamCreate(&stream, 1);
     {LOAD_KERNEL}
 """
 
@@ -122,14 +124,13 @@ def test_work_that_finishes_late_is_collected_late(tmp_path):
         "cuDevicePrimaryCtxRelease_v2(1);",
         "cuDevicePrimaryCtxReset_v2(1);",
         "cuCtxDestroy_v2(context);",
+        "cuCtxDetach(context);",
     ],
 )
 def test_times_are_collected_before_a_context_goes_and_a_loss_is_said(tmp_path, end):
     body = f"""
-        {"cuCtxCreate_v2(&context, 0, 1);" if "Destroy" in end else ""}
-        {LAUNCH}
-        test_driver_hold_events(true);
-        {LAUNCH}
+        {"cuCtxCreate_v2(&context, 0, 1);" if "Primary" not in end else ""}
+        {{ {LOAD_KERNEL} {LAUNCH} test_driver_hold_events(true); {LAUNCH} }}
         {end}
         test_driver_hold_events(false);
         printf("%d", test_driver_event_count());

@@ -1,5 +1,7 @@
 """A patched file survives the tools that come after it, and stays open to unwinders."""
 
+import re
+
 import pytest
 
 from support import SHARED, compile_c, compile_cxx, cupatch, patch, require_program, run
@@ -13,6 +15,7 @@ from support.rewriting import (
     linker,
     refusal,
 )
+from support.snippets import driver_program
 
 BUILDS = {
     "pie": cudart_program,
@@ -66,6 +69,21 @@ def test_gdb_sees_the_caller_with_split_debug_information(tmp_path):
     text = run(require_program("gdb"), "-batch", "-nx", "-ex", "run", "-ex", "bt", patched).stdout
     assert "in work () at source0.c" in text
     assert "in main () at source1.c" in text
+
+
+def test_a_breakpoint_on_a_common_name_gains_no_location(tmp_path):
+    names = ("add", "launch", "load", "start", "enter", "work")
+    before = "".join(f"void {name}(void) {{}}" for name in names)
+    app = driver_program("cuInit(0);", before=before)
+    commands = ("break main", "run", *(f"break {name}" for name in names))
+    script = [word for command in commands for word in ("-ex", command)]
+
+    def locations(program):
+        text = run(require_program("gdb"), "-batch", "-nx", *script, program).stdout
+        return re.findall(r"Breakpoint \d+ at .*?(\d+ locations)?\)?$", text, re.MULTILINE)
+
+    assert len(locations(app)) == len(commands) - 1
+    assert locations(patch(app, tmp_path)) == locations(app)
 
 
 def test_backtrace_passes_through_a_redirected_call(tmp_path):

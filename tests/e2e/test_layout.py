@@ -1,11 +1,14 @@
 """The sources follow the arrows of docs/design.md, and the manual's links lead somewhere."""
 
 import re
+from collections import defaultdict
+
+import pytest
 
 from support import ROOT
 
 # From the lowest up.
-SHARED_FOLDERS = ["cupatch", "base", "api", "format"]
+SHARED_FOLDERS = ["cupatch", "generated", "base", "api", "cubin", "summary", "settings", "format"]
 
 
 def arrows():
@@ -24,22 +27,86 @@ def allowed(folder):
     return {folder, *SHARED_FOLDERS, *arrows().get(folder, ())}
 
 
+def sources():
+    return [file for half in ("patcher", "runtime") for file in (ROOT / half).rglob("*.[chS]")]
+
+
 def test_includes_follow_the_arrows():
-    sources = [file for half in ("patcher", "runtime") for file in (ROOT / half).rglob("*.[chS]")]
     includes = [
         (file, target)
-        for file in sources
+        for file in sources()
         for target in re.findall(
             r'^#include (?:"|<(?=cupatch/))(\w+)/', file.read_text(), re.MULTILINE
         )
     ]
-    assert len(includes) > len(sources)
+    assert len(includes) > len(sources())
     wrong = {
         f"{file.relative_to(ROOT)} includes {target}/"
         for file, target in includes
         if target not in allowed(folder_of(file))
     }
     assert sorted(wrong) == []
+
+
+def included(file):
+    return re.findall(r'^#include "(.*)"', file.read_text(), re.MULTILINE)
+
+
+def test_private_headers_stay_in_their_folders():
+    uses = [
+        (file, ROOT / file.relative_to(ROOT).parts[0] / header.removesuffix("internal.h"))
+        for file in sources()
+        for header in included(file)
+        if header.endswith("/internal.h")
+    ]
+    assert uses
+    assert [file for file, folder in uses if folder not in file.parents] == []
+
+
+def test_no_tool_includes_another():
+    """A tool is a file or a folder in tools/. All may use output/, which is no tool."""
+    tools = ROOT / "runtime/tools"
+    uses = {
+        (file.relative_to(tools).parts[0].split(".")[0], header.split("/")[1].split(".")[0])
+        for file in tools.rglob("*.[ch]")
+        for header in included(file)
+        if header.startswith("tools/")
+    }
+    assert len(uses) > 10
+    assert {(user, used) for user, used in uses if used not in (user, "output")} == set()
+
+
+def test_no_two_structs_share_a_name():
+    places = defaultdict(list)
+    for file in sources():
+        for name in re.findall(r"\b(?:struct|union) (\w+) (?:\{|ARRAY)", file.read_text()):
+            places[name].append(str(file.relative_to(ROOT)))
+    assert len(places) > 100
+    assert {name: files for name, files in places.items() if len(files) > 1} == {}
+
+
+MACHINE_WORDS = re.compile(
+    r"(?<!0)x86|amd64|i[36]86|aarch64|arm64|ppc64|riscv|s390|(?-i:\bArm\b|\bEM_(?!CUDA))|-linux-gnu"
+    r"|capstone|endbr|\basm\b|__asm__(?! volatile\(\"\" )|%[re]([a-d]x|[sd]i|[sbi]p)\b|%r\d+\b",
+    re.IGNORECASE,
+)
+
+
+@pytest.mark.parametrize(("half", "header"), [("patcher", "arch.h"), ("runtime", "machine.h")])
+def test_only_arch_names_a_machine(half, header):
+    """Device code has assembly of its own, and the tables' importer reads one machine's wheels."""
+    apart = {ROOT / half / name for name in ("arch", "tools/device_malloc/device", "api/tools")}
+    outside = [
+        file for file in (ROOT / half).rglob("*") if file.is_file() and not apart & {*file.parents}
+    ]
+    assert len(outside) > 50
+    found = [
+        f"{file.relative_to(ROOT)}: {line.strip()}"
+        for file in outside
+        for line in file.read_text(errors="replace").splitlines()
+        if MACHINE_WORDS.search(line) or re.search(f'#include "arch/(?!{header})', line)
+    ]
+    assert found == []
 
 
 def test_links_in_the_manual_lead_to_a_file_and_a_heading():

@@ -46,8 +46,9 @@ def test_every_form_of_range_and_mark_is_kept_from_before_the_first_call(tmp_pat
 
 
 def test_ranges_alone_leave_no_file(tmp_path):
-    _, file = traced(nvtx_program('nvtxMarkA("x"); return argc > 1 && cuInit(0);'), tmp_path)
-    assert not file.exists()
+    app = nvtx_program('nvtxMarkA("x"); return argc > 1 && cuInit(0);')
+    assert not traced(app, tmp_path)[1].exists()
+    assert annotations(traced(app, tmp_path, "with a call")[1]) == ["x"]
 
 
 def test_a_library_opened_later_is_heard_and_children_see_no_change(tmp_path):

@@ -75,4 +75,7 @@ def test_bad_calls_still_fail(tmp_path):
         printf("%d %d", cudaFree(a), cudaFree(&a));
         printf(" %d %d", cudaMalloc(NULL, 1), cudaMalloc(&b, -1));
     """
-    assert run(pooled(body, tmp_path)).stdout == "1 1 1 2"
+    seen = observe(pooled(body, tmp_path))
+    assert seen.stdout == "1 1 1 2"
+    # The pool has kept the first block, so it was the pool that refused the second free.
+    assert seen.counts["cuMemFree_v2"] < seen.counts["cudaFree"]

@@ -1,4 +1,4 @@
-"""Recording and replay, on a test driver whose kernels compute."""
+"""Recording and replay, on the test driver's computing kernels."""
 
 import json
 import os
@@ -6,8 +6,7 @@ import signal
 
 import pytest
 
-from support import CUPATCH, FIXTURES, compile_c, cupatch, patch, run
-from support.driver import computing_driver
+from support import CUPATCH, FIXTURES, compile_c, cupatch, driver_flags, driver_library, patch, run
 from support.manual import first_example
 
 IMAGE = ".version 8.0\n.target sm_50\n.entry %s(.param .u64 a, .param .%s b) {}\n%s"
@@ -15,13 +14,12 @@ IMAGE = ".version 8.0\n.target sm_50\n.entry %s(.param .u64 a, .param .%s b) {}\
 
 @pytest.fixture(scope="module")
 def driver():
-    return computing_driver()
+    return driver_library()
 
 
 @pytest.fixture(scope="module")
-def app(driver, tmp_path_factory):
-    rpath = f"-Wl,--disable-new-dtags,-rpath,{driver.parent}"
-    plain = compile_c(FIXTURES / "replay/steps.c", f"-I{FIXTURES / 'driver'}", driver, rpath)
+def app(tmp_path_factory):
+    plain = compile_c(FIXTURES / "replay/steps.c", *driver_flags())
     return patch(plain, tmp_path_factory.mktemp("app"))
 
 
@@ -29,7 +27,8 @@ def app(driver, tmp_path_factory):
 def record(app, tmp_path):
     def make(steps, status=0):
         file = tmp_path / "run.rec"
-        make.done = run(app, *steps.split(), env={"CUPATCH_RECORD": file}, status=status)
+        env = {"CUPATCH_RECORD": file, "TEST_DRIVER_UNCHECKED": 1}
+        make.done = run(app, *steps.split(), env=env, status=status)
         return file
 
     return make

@@ -1,5 +1,6 @@
 """`cupatch report`, and what all the commands that read traces have in common."""
 
+import contextlib
 import json
 import os
 import pty
@@ -169,5 +170,9 @@ def test_long_work_shows_progress_only_on_a_terminal(tmp_path):
     screen, terminal = pty.openpty()
     run_slowly(terminal)
     os.close(terminal)
-    assert re.fullmatch(rb"(\rcupatch: exporting +\d+%)+\r\x1b\[K", os.read(screen, 4096))
+    shown = b""
+    with contextlib.suppress(OSError):  # a terminal's end is an error
+        while piece := os.read(screen, 4096):
+            shown += piece
     os.close(screen)
+    assert re.fullmatch(rb"(\rcupatch: exporting +\d+%)+\r\x1b\[K", shown)

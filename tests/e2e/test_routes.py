@@ -65,10 +65,10 @@ def test_lookups_are_seen(tmp_path, lookup):
 
 def test_a_local_driver_stays_out_of_the_global_scope(tmp_path):
     source = program("""
-        dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-        return dlsym(RTLD_DEFAULT, "cuInit") || dlsym(RTLD_NEXT, "cuInit");
+        int (*local)(int) = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), "cuInit");
+        return local(0) || dlsym(RTLD_DEFAULT, "cuInit") || dlsym(RTLD_NEXT, "cuInit");
     """)
-    assert observe(patch(compile_c(source, *driver_flags()), tmp_path)).returncode == 0
+    assert observe(patch(compile_c(source, *driver_flags()), tmp_path)).counts == {"cuInit": 1}
 
 
 def test_the_resolver_cannot_be_used_to_escape(tmp_path):
@@ -94,7 +94,8 @@ def test_every_route_gives_the_same_pointer(tmp_path):
         cuGetProcAddress_v2("cuMemAlloc", &resolved, 12000, 0, NULL);
         return resolved != cuMemAlloc_v2 || resolved != dlsym(RTLD_DEFAULT, "cuMemAlloc_v2");
     """)
-    assert observe(patch(compile_c(source, *driver_flags()), tmp_path)).returncode == 0
+    seen = observe(patch(compile_c(source, *driver_flags()), tmp_path))
+    assert seen.counts == {"cuGetProcAddress_v2": 1}
 
 
 BOUNDARIES = [
@@ -201,11 +202,13 @@ def test_names_that_only_look_like_cudas_pass_untouched(tmp_path):
                 && dlsym(dlopen("{library}", RTLD_NOW), name) == imported;
         }}
         int main(void) {{
-            dlopen("{driver_library()}", RTLD_NOW | RTLD_GLOBAL);
+            void *driver = dlopen("{driver_library()}", RTLD_NOW | RTLD_GLOBAL);
+            ((int (*)(void))dlsym(driver, "cuCtxSynchronize"))();
             return !({" && ".join(f'check("{name}", {name})' for name in names)});
         }}
     """
-    assert observe(patch(compile_c(source, library, "-ldl"), tmp_path)).counts == {}
+    seen = observe(patch(compile_c(source, library, "-ldl"), tmp_path))
+    assert seen.counts == {"cuCtxSynchronize": 1}
 
 
 def test_the_drivers_own_lookups_are_not_counted(tmp_path):
@@ -229,7 +232,9 @@ def test_errno_and_dlerror_are_left_alone(tmp_path):
         puts(strstr(dlerror(), "undefined"));
     """)
     app = compile_c(source, *driver_flags())
-    assert observe(patch(app, tmp_path)).stdout == run(app).stdout
+    seen = observe(patch(app, tmp_path))
+    assert seen.stdout == run(app).stdout
+    assert seen.counts == {"cuInit": 1, "cuGetProcAddress_v2": 1}
 
 
 def test_without_a_driver_the_program_is_the_original(tmp_path):
@@ -262,9 +267,13 @@ def test_dladdr_names_the_driver_and_its_function(tmp_path):
         void *functions[] = {cuInit, dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"), puts};
         for (int i = 0; i < 3 && dladdr(functions[i], &place); i++)
             printf("%s %s\\n", place.dli_fname, place.dli_sname);
+        ((int (*)(int))functions[0])(0);
     """)
     app = compile_c(source, *driver_flags())
-    assert run(patch(app, tmp_path)).stdout == run(app).stdout
+    patched = patch(app, tmp_path)
+    seen = observe(patched)
+    assert seen.counts == {"cuInit": 1}
+    assert seen.stdout == run(patched).stdout == run(app).stdout
     assert "libcuda.so.1 cuInit" in run(app).stdout
 
 

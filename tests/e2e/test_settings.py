@@ -36,6 +36,7 @@ def test_stored_hooks_and_settings_need_no_environment_and_move_with_the_program
 @pytest.mark.parametrize("off", ["", "0", "Off"])
 def test_the_environment_overrides_a_stored_setting(tmp_path, off):
     app = patch(driver_program("cuInit(0);"), tmp_path, "--set", "CUPATCH_LOG=stderr")
+    assert run(app, cwd=tmp_path).stderr.startswith("cuInit(")
     assert run(app, env={"CUPATCH_LOG": off}, cwd=tmp_path).stderr == ""
     assert names(tmp_path) == ["app.hooked", "cupatch.libs"]
 

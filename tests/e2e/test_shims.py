@@ -122,7 +122,7 @@ def test_a_cached_pointer_works_outside_any_call(tmp_path):
         "late.so",
         """
         static CUresult (*real)(int *);
-        static void *ask(void *version) { real(version); return NULL; }
+        static void *ask(void *version) { real(version); ++*(int *)version; return NULL; }
         CUresult cuDriverGetVersion(int *version) {
             real = dlsym(RTLD_NEXT, "cuDriverGetVersion");
             pthread_t thread;
@@ -131,7 +131,7 @@ def test_a_cached_pointer_works_outside_any_call(tmp_path):
         """,
     )
     app = driver_program('int v; cuDriverGetVersion(&v); printf("%d", v);')
-    assert run(patch(app, tmp_path, "--hook", shim)).stdout == "99000"
+    assert run(patch(app, tmp_path, "--hook", shim)).stdout == "99001"
 
 
 def test_a_shims_own_dlsym_and_resolver_are_passed_over_with_a_note(tmp_path):

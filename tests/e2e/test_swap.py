@@ -132,9 +132,10 @@ def test_int64_t_is_the_programs_long(job):
 
 def test_a_new_context_gets_a_replacement_of_its_own(job):
     job.save("step.cubin", cubin())
-    first = job.ask("launch", STEP)
+    assert job.ask("launch", STEP) > 0
     job.ask("context", "-", 1)
-    assert job.ask("launch", STEP) not in (0, first)
+    assert job.ask("launch", STEP) > 0
+    assert job.ask("device-use") == 2
     assert job.message().startswith(f"step.cubin: {SWAPPED}")
 
 

@@ -35,8 +35,8 @@ def header(length, version=1):
     return (start + facts + state).ljust(PAGE, b"\0")
 
 
-def block(kind, body, home=0):
-    checked = struct.pack("<QQQ", home, 0, 0) + body
+def block(kind, body, mapped_at=0):
+    checked = struct.pack("<QQQ", mapped_at, 0, 0) + body
     seal = len(body) << 32 | checksum(checked)
     return (b"CBLK" + struct.pack("<IIIQ", kind, PAGE, len(body), seal) + checked).ljust(
         PAGE, b"\0"
@@ -83,7 +83,7 @@ def spelled_trace(version=1):
     blocks = [
         block(1, b"".join(definitions)),
         block(LATER_KIND, b"?"),
-        block(2, b"".join(records), home=3 * PAGE),
+        block(2, b"".join(records), mapped_at=3 * PAGE),
     ]
     return header(4 * PAGE, version) + b"".join(blocks)
 

@@ -111,7 +111,7 @@ def test_a_second_reading_that_differs_fails(patched, helper, tmp_path):
 def test_the_helper_builds_against_lief_0_17(patched, tmp_path):
     lief = conda_package("liblief=0.17.6", "mbedtls=3.6.3.1", "libstdcxx", "libgcc")
     flags = ("-Wall", "-Wextra", "-Werror", "-isystem", lief / "include", f"-Wl,-rpath,{lief}/lib")
-    source = ROOT / "patcher/rewrite/lief/main.c"
+    source = ROOT / "patcher/inspect/lief/main.c"
     run("gcc", *flags, source, lief / "lib/libLIEF.so", "-o", tmp_path / "helper")
     command = command_with(f"exec '{tmp_path}/helper' \"$1\"", tmp_path)
     assert f"LIEF 0.17.6: {AGREES}" in run(command, "verify", patched).stdout

@@ -1,17 +1,16 @@
 /* The readers and editors of fatbins, cubins and PTX. Whatever they write must read back. */
 #include <string.h>
 
-#include "format/cubin_bind.h"
-#include "format/cubin_detour.h"
-#include "format/device_kernels.h"
+#include "cubin/cubin.h"
+#include "cubin/device_image.h"
 #include "fuzz.h"
 
 #define LARGEST_IMAGE (1 << 20)
-#define MOST_WALKED 16
+#define MAX_WALKED 16
 
 static struct error error;
 
-/* The cubin is its own donor, so that the input drives both sides. */
+/* The cubin is its own source, so that the input drives both sides. */
 static void detour(const struct cubin *cubin, const char *function)
 {
     struct cubin_detours detours = {
@@ -40,19 +39,22 @@ static void walk_cubin(const void *bytes, size_t size)
     struct cubin cubin;
     if (!cubin_open(&cubin, bytes, size, &error))
         return;
-    struct buffer parameters = {0};
-    struct cubin_symbol kernel = {.name = ""};
+    struct cubin_parameters parameters = {0};
+    struct cubin_kernels kernels = {0};
     struct cubin_needs needs;
-    for (size_t at = 0, n = 0; n < MOST_WALKED && cubin_next_kernel(&cubin, &at, &kernel); n++) {
+    cubin_kernels(&cubin, &kernels);
+    for (size_t n = 0; n < MAX_WALKED && n < kernels.count; n++) {
+        struct cubin_kernel kernel = kernels.items[n];
         cubin_parameters(&cubin, &kernel, &parameters);
         require(!cubin_needs(&cubin, kernel.name, &needs, &error) || needs.registers > 0);
         detour(&cubin, kernel.name);
     }
-    buffer_free(&parameters);
+    array_free(&kernels);
+    array_free(&parameters);
     detour(&cubin, "cupatch_free");
 
     struct cubin_variable variable;
-    for (size_t at = 0, n = 0; n < MOST_WALKED && cubin_next_variable(&cubin, &at, &variable); n++)
+    for (size_t at = 0, n = 0; n < MAX_WALKED && cubin_next_variable(&cubin, &at, &variable); n++)
         bind(&cubin, variable.name);
 }
 
@@ -62,11 +64,8 @@ static void read_image(const struct device_image *image)
     struct device_kernels kernels = {0};
     if (image->size <= LARGEST_IMAGE && device_image_unpack(image, &code, &error)
         && device_kernels_read(&kernels, image->kind, &code, &error)) {
-        size_t count = 0;
-        struct device_kernel kernel;
-        for (size_t cursor = 0; device_kernels_next(&kernels, &cursor, &kernel); count++)
-            require(kernels.allocates || !kernel.allocates);
-        require(count == kernels.count);
+        ARRAY_EACH (kernel, &kernels.list)
+            require(kernels.allocates || !kernel->allocates);
     }
     device_kernels_free(&kernels);
     buffer_free(&code);
@@ -75,15 +74,14 @@ static void read_image(const struct device_image *image)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     struct device_code code = {bytes, size};
-    struct buffer list = {0};
+    struct device_images list = {0};
     bool listed = device_images_list(code, &list, &error);
-    const struct device_image *images = (const struct device_image *)list.data;
-    for (size_t i = 0; listed && i < list.size / sizeof *images; i++) {
-        const uint8_t *start = images[i].stored.bytes;
-        require(start >= bytes && images[i].stored.size <= (size_t)(bytes + size - start));
-        read_image(&images[i]);
+    for (size_t i = 0; listed && i < list.count; i++) {
+        const uint8_t *start = list.items[i].stored.bytes;
+        require(start >= bytes && list.items[i].stored.size <= (size_t)(bytes + size - start));
+        read_image(&list.items[i]);
     }
-    buffer_free(&list);
+    array_free(&list);
 
     struct device_image chosen;
     require(!device_image_choose(code, 90, &chosen, &error) || chosen.architecture <= 90);

@@ -2,34 +2,26 @@
  */
 #include <string.h>
 
-#include "elf/functions.h"
-#include "elf/relocations.h"
-#include "elf/symbols.h"
+#include "elf/tables.h"
 #include "fuzz.h"
-#include "rewrite/patched.h"
+#include "inspect/inspect.h"
+#include "inspect/verify.h"
 #include "rewrite/plan.h"
-#include "rewrite/structure.h"
 
 #define MAX_LOOKUPS 64
 
-static void read_symbols(struct elf_symbols symbols)
-{
-    Elf64_Sym symbol;
-    const char *name = NULL;
-    for (size_t i = 0; (name = elf_symbol(&symbols, i, &symbol)); i++)
-        require(strlen(name) < symbols.image->size);
-}
-
 static void read_tables(const struct elf_image *image)
 {
-    read_symbols(elf_dynamic_symbols(image));
-    read_symbols(elf_static_symbols(image));
+    for (struct elf_symbols walk = elf_symbols(image); elf_next_symbol(&walk);)
+        require(strlen(walk.name) < image->size);
 
-    struct elf_relocations walk = elf_all_relocations(image);
+    struct elf_relocations walk = elf_symbol_relocations(image);
     Elf64_Rela row;
     uint64_t target = 0;
     for (size_t i = 0; i < MAX_LOOKUPS && elf_next_relocation(&walk, &row); i++)
         elf_pointer_at(image, row.r_offset + 8 * (i % 2), &target);
+    for (size_t i = 0; i < MAX_LOOKUPS; i++)
+        elf_pointer_at(image, elf_dynamic_value(image, DT_INIT_ARRAY) + 8 * i, &target);
 
     struct elf_functions functions = elf_functions(image);
     struct elf_function function;
@@ -39,15 +31,15 @@ static void read_tables(const struct elf_image *image)
 }
 
 /* Each write lies past the original's end, or is an edit whose old bytes the manifest has. */
-static void check_plan(const struct plan *plan)
+static void check_plan(const struct patch_plan *plan)
 {
     const struct elf_image *image = plan->image;
     const struct elf_writes *writes = &plan->extension.writes;
     struct manifest manifest;
     require(manifest_read(&manifest, plan->manifest.data, plan->manifest.size) == MANIFEST_OK);
 
-    for (size_t i = 0; i < elf_write_count(writes); i++) {
-        const struct elf_write *write = elf_write_at(writes, i);
+    for (size_t i = 0; i < writes->list.count; i++) {
+        const struct elf_write *write = &writes->list.items[i];
         require(write->offset + write->size <= plan->digests.patched_size);
         require(!write->copied || elf_at_offset(image, write->source, write->size));
         require((write->offset < image->size) == (i < manifest.edit_count));
@@ -65,26 +57,27 @@ static void plan_file(const struct elf_image *image)
 {
     struct lines none = {0};
     struct plan_request request = {.hooks = &none, .settings = &none};
-    struct survey survey = {0};
-    struct plan plan = {0};
+    struct cuda_usage usage = {0};
+    struct patch_plan plan = {0};
     struct error error;
-    if (survey_file(&survey, image, &error) && plan_patch(&plan, image, &survey, &request, &error))
+    if (cuda_usage_find(&usage, image, &error)
+        && plan_patch(&plan, image, &usage, &request, &error))
         check_plan(&plan);
     plan_free(&plan);
-    survey_free(&survey);
+    cuda_usage_free(&usage);
 }
 
 static void check_patched(const struct elf_image *image)
 {
     struct manifest manifest;
-    struct survey survey = {0};
+    struct cuda_usage usage = {0};
     struct lines problems = {0};
     struct error error;
     if (patched_manifest(&manifest, image, &error)
-        && survey_patched(&survey, image, &manifest, &error))
+        && cuda_usage_of_patched(&usage, image, &manifest, &error))
         structure_check(image, &manifest, &problems);
     lines_free(&problems);
-    survey_free(&survey);
+    cuda_usage_free(&usage);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)

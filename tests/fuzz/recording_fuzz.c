@@ -5,25 +5,26 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "format/recording_hash.h"
+#include "format/recording/hash.h"
 #include "fuzz.h"
-#include "replay/list.h"
+#include "replay/index.h"
 
-#define MOST_DATA ((uint64_t)4 << 20)
+#define MAX_DATA ((uint64_t)4 << 20)
 
-static void read_all(struct recording_reader *reader, const struct survey *survey)
+static void read_records(struct recording_reader *reader, const struct recording_index *index)
 {
     struct error error;
     struct buffer out = {0};
     uint64_t launches = 0;
     for (struct record record; recording_next(reader, &record, &error);) {
-        list_record(&out, survey, &record, launches);
+        list_record(&out, index, &record, launches);
         launches += launches_in(&record);
-        uint64_t size = record.type == RECORD_COPY ? copy_bytes(&record.copy) : record.data.size;
-        if (size <= MOST_DATA && recording_load(reader, &record, size, &out, &error))
+        uint64_t size =
+            record.type == RECORD_COPY ? record_copy_bytes(&record.copy) : record.data.size;
+        if (size <= MAX_DATA && recording_load(reader, &record, size, &out, &error))
             require(out.size == size);
     }
-    require(!reader->failed && launches == survey->launches);
+    require(!reader->failed && launches == index->launches);
     buffer_free(&out);
 }
 
@@ -44,14 +45,14 @@ static void seal(int fd, const char *bytes, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     struct recording_reader reader;
-    struct survey survey = {0};
+    struct recording_index index = {0};
     struct error error;
     int fd = memfd_create("recording", 0);
     require(write_all(fd, bytes, size));
     seal(fd, (const char *)bytes, size);
-    if (recording_open(&reader, fd, &error) && survey_take(&survey, &reader, &error))
-        read_all(&reader, &survey);
-    survey_free(&survey);
+    if (recording_open(&reader, fd, &error) && index_build(&index, &reader, &error))
+        read_records(&reader, &index);
+    index_free(&index);
     recording_close(&reader);
     return 0;
 }

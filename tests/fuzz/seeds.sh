@@ -42,10 +42,7 @@ CUPATCH_TRACE=trace/capped "$scratch/steps.hooked" load alloc:0:64 "(" mixed:600
 
 # A killed run's records lie unpacked in the tail, whose check the fuzzer makes again.
 mkdir -p recording
-cc -shared -fPIC -D_GNU_SOURCE -I"$fixtures/driver" "$fixtures/replay/computing.c" \
-    "$fixtures"/driver/*.c -Wl,-soname,libcuda.so.1,--allow-multiple-definition -ldl -pthread \
-    -o "$scratch/libcuda.so.1"
-cc -I"$fixtures/driver" "$fixtures/replay/steps.c" "$scratch/libcuda.so.1" -Wl,-rpath,"$scratch" \
+cc -I"$fixtures/driver" "$fixtures/replay/steps.c" "$driver/libcuda.so.1" -Wl,-rpath,"$driver" \
     -o "$scratch/recorded"
 "$cupatch" "$scratch/recorded" -q
 CUPATCH_RECORD=recording/whole "$scratch/recorded.hooked" many later fault

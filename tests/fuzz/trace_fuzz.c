@@ -5,16 +5,16 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "format/trace_layout.h"
-#include "format/trace_reader.h"
+#include "format/trace/layout.h"
+#include "format/trace/reader.h"
 #include "fuzz.h"
 
 static void use_event(const struct trace_event *event, struct buffer *text)
 {
     buffer_truncate(text, 0);
     if (event->kind == TRACE_CALL) {
-        require(event->call.captured.function->id < TRACE_FUNCTION_LIMIT);
-        api_print_call(text, &event->call.captured);
+        require(event->call.encoded.function->id < TRACE_FUNCTION_LIMIT);
+        api_print_call(text, &event->call.encoded);
     } else if (event->kind == TRACE_THREAD) {
         buffer_puts(text, event->text);
     } else if (event->kind == TRACE_GPU) {

@@ -7,6 +7,9 @@ import pytest
 from support import patch, require_program, run
 from support.programs import cuda_program
 
+# On a busy GPU, cuda-gdb now and then hangs at `continue`.
+pytestmark = pytest.mark.usefixtures("gpu_alone")
+
 LINE = "4\t    *out = twice(seed) + 2;"
 
 

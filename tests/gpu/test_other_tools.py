@@ -1,5 +1,7 @@
 """Tools that people already have work on a patched program: preload shims and cuda-gdb."""
 
+import pytest
+
 from support import SHARED, compile_c, observe, patch, require_program, run, stripped
 from support.programs import cuda_program
 
@@ -25,6 +27,7 @@ def test_a_shim_sees_the_launches_that_it_missed_under_ld_preload(tmp_path):
     assert run(patch(program, tmp_path, "--hook", shim)).stdout == f"{RESULT}3 launches\n"
 
 
+@pytest.mark.usefixtures("gpu_alone")
 def test_cuda_gdb_stops_in_a_kernel(tmp_path):
     patched = patch(cuda_program("add", "-g", "-G"), tmp_path)
     commands = ("break add", "run", "print size", "delete", "continue")

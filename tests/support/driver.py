@@ -5,6 +5,8 @@ import functools
 from .compilers import SHARED, compile_c
 from .paths import FIXTURES
 
+FLAGS = ("-O2", "-D_GNU_SOURCE", "-fvisibility=hidden")
+
 
 @functools.cache
 def driver_library(*extra_sources):
@@ -12,17 +14,10 @@ def driver_library(*extra_sources):
 
     A program that opens the driver by name needs env={"LD_LIBRARY_PATH": driver_library().parent}.
     """
-    sources = [*sorted((FIXTURES / "driver").glob("*.c")), *extra_sources]
-    flags = ("-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-Wl,-Bsymbolic,-soname,libcuda.so.1")
-    return compile_c(sources, *SHARED, *flags, "-ldl", name="libcuda.so.1")
-
-
-def computing_driver():
-    """The test driver that can replay: see fixtures/replay/computing.c."""
-    sources = [FIXTURES / "replay/computing.c", *sorted((FIXTURES / "driver").glob("*.c"))]
-    link = "-Wl,-Bsymbolic,-soname,libcuda.so.1,--allow-multiple-definition"
-    flags = ("-D_GNU_SOURCE", "-fvisibility=hidden", link, "-ldl")
-    return compile_c(sources, *SHARED, *flags, name="libcuda.so.1")
+    sources = sorted((FIXTURES / "driver").glob("*.c"))
+    compiled = compile_c(sources, *FLAGS, "-fPIC", "-r", "-nostdlib", name="driver.o")
+    link = ("-Wl,-Bsymbolic,-soname,libcuda.so.1", "-ldl")
+    return compile_c([compiled, *extra_sources], *SHARED, *FLAGS, *link, name="libcuda.so.1")
 
 
 def driver_flags(*extra_sources):
@@ -36,3 +31,9 @@ def driver_calls(file):
     """Reads the file that TEST_DRIVER_LOG named, as (symbol, argument, ...) for each call."""
     lines = (line.split() for line in file.read_text().splitlines())
     return [(symbol, *(int(word, 16) for word in words)) for symbol, *words in lines]
+
+
+def kernels_run(folder):
+    """Reads what TEST_DRIVER_FOLDER got: (kernel, device function that it calls, ...) for each."""
+    file = folder / "kernels"
+    return [tuple(line.split()) for line in file.read_text().splitlines()] if file.exists() else []

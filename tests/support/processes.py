@@ -34,7 +34,9 @@ def run(*command, env=None, status=0, cwd=None, stdin="", timeout=120):
     ) as process:
         try:
             stdout, stderr = process.communicate(stdin, timeout)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, subprocess.TimeoutExpired):
+                print("its output so far:", error.stdout, error.stderr)
             # The whole group goes, or a hung child would outlive the test.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

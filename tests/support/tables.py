@@ -21,12 +21,16 @@ def table_tool(name):
         sys.path.pop()
 
 
+def generated():
+    """The folder of what the build makes from the tables."""
+    inputs = sorted([*API.glob("tables/*.txt"), *API.glob("tools/*.py")])
+    return cached("tables", inputs, lambda to: run(*GENERATE, to / "generated")) / "generated"
+
+
 def compile_with_tables(source, *flags):
     """Builds a program that includes "api/table.h". An install has no library for that."""
-    inputs = sorted([*API.glob("tables/*.txt"), *API.glob("tools/*.py")])
-    packed = cached("tables", inputs, lambda folder: run(*GENERATE, folder))
-    sources = [source, packed / "packed.c", API / "table.c", API / "unpack.c"]
+    sources = [source, generated() / "packed.c", API / "table.c", API / "unpack.c"]
     sources += [ROOT / f"runtime/base/{name}.c" for name in ("buffer", "lock", "map", "text")]
-    folders = (ROOT / "runtime", ROOT / "runtime/include", packed)
+    folders = (ROOT / "runtime", ROOT / "runtime/include", generated().parent)
     includes = (f"-I{folder}" for folder in folders)
     return compile_c(sources, "-O0", "-D_GNU_SOURCE", *includes, "-ldl", *flags)

@@ -214,7 +214,7 @@ static void check_parameters(const struct cupatch_function *function)
         assert_in_range((count->target ? count->target : count)->kind, CUPATCH_SIGNED,
                         CUPATCH_UNSIGNED);
     }
-    assert_in_range(total, 0, API_CAPTURE_LIMIT / 2);
+    assert_in_range(total, 0, API_ENCODED_LIMIT / 2);
 }
 
 static void every_row_is_found_and_well_formed(void **state)

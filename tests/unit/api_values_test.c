@@ -8,7 +8,7 @@
 #include "api/table.h"
 #include "api/values.h"
 
-#define MOST_PARAMETERS 24
+#define MAX_PARAMETERS 24
 #define WORDS_PER_ARGUMENT 32
 #define INVALID_VALUE 1
 #define WILD 0x1000 /* an address that is never mapped */
@@ -17,17 +17,17 @@
 
 /* Makes a call of CUDA 13.0 whose arguments each start with one of the given words. */
 #define CALL(symbol, result, ...)                                                                  \
-    make_call(api_find_symbol(symbol, 13000), result, (uint64_t[MOST_PARAMETERS]){__VA_ARGS__})
+    make_call(api_find_symbol(symbol, 13000), result, (uint64_t[MAX_PARAMETERS]){__VA_ARGS__})
 
-static uint64_t frame[MOST_PARAMETERS][WORDS_PER_ARGUMENT];
+static uint64_t frame[MAX_PARAMETERS][WORDS_PER_ARGUMENT];
 static struct buffer line;
 
 static struct cupatch_call make_call(const struct cupatch_function *function, uint64_t result,
-                                     const uint64_t words[MOST_PARAMETERS])
+                                     const uint64_t words[MAX_PARAMETERS])
 {
-    static uint16_t offsets[MOST_PARAMETERS];
+    static uint16_t offsets[MAX_PARAMETERS];
     memset(frame, 0, sizeof frame);
-    for (size_t i = 0; i < MOST_PARAMETERS; i++) {
+    for (size_t i = 0; i < MAX_PARAMETERS; i++) {
         frame[i][0] = words[i];
         offsets[i] = (uint16_t)(i * sizeof frame[0]);
     }
@@ -35,18 +35,18 @@ static struct cupatch_call make_call(const struct cupatch_function *function, ui
         .function = function, .frame = frame, .offsets = offsets, .result = result};
 }
 
-static const char *printed(struct api_captured_call captured)
+static const char *printed(struct api_encoded_call encoded)
 {
     buffer_truncate(&line, 0);
-    api_print_call(&line, &captured);
+    api_print_call(&line, &encoded);
     return buffer_text(&line);
 }
 
 static const char *logged(struct cupatch_call call)
 {
-    unsigned char bytes[API_CAPTURE_LIMIT];
-    size_t size = api_capture(&call, bytes);
-    return printed((struct api_captured_call){call.function, bytes, size, call.result, true, NULL});
+    unsigned char bytes[API_ENCODED_LIMIT];
+    size_t size = api_encode(&call, bytes);
+    return printed((struct api_encoded_call){call.function, bytes, size, call.result, true, NULL});
 }
 
 /* Compares with a text in which each @ stands for any address. */
@@ -134,7 +134,7 @@ static void strings_are_bounded(void **state)
     expect(CALL("cuFuncGetName", 0, AT(&name), 0x10),
            "cuFuncGetName(name=[\"add\"], hfunc=0x10) = CUDA_SUCCESS");
 
-    static char endless[3 * API_CAPTURE_LIMIT];
+    static char endless[3 * API_ENCODED_LIMIT];
     memset(endless, 'x', sizeof endless - 1);
     assert_non_null(strstr(logged(CALL("cuModuleLoad", 0, 0, AT(endless))), "xx\"...) = "));
     assert_in_range(line.size, 200, 700);
@@ -230,7 +230,7 @@ static void a_launch_reads_like_chevrons(void **state)
     (void)state;
     struct cupatch_launch launch = {
         .name = "add(float*, int)", .grid = {196, 1, 1}, .block = {256, 1, 1}};
-    struct api_captured_call call = {
+    struct api_encoded_call call = {
         api_find_symbol("cudaLaunchKernel", 13000), NULL, 0, 0, true, &launch};
     assert_string_equal(printed(call),
                         "cudaLaunchKernel(add(float*, int)<<<196, 256>>>, stream=0) = cudaSuccess");
@@ -246,16 +246,16 @@ static void a_launch_reads_like_chevrons(void **state)
     assert_non_null(strstr(printed(call), "(a\\nb<<<"));
 }
 
-static void the_arguments_alone_are_a_prefix_and_a_capture(void **state)
+static void the_arguments_alone_are_a_prefix_and_a_encoding(void **state)
 {
     (void)state;
     struct cupatch_call call = CALL("cuModuleLoad", 0, 0, AT("a.ptx"));
-    unsigned char early[API_CAPTURE_LIMIT];
-    unsigned char late[API_CAPTURE_LIMIT];
-    size_t size = api_capture_arguments(&call, early);
-    assert_in_range(size, 1, api_capture(&call, late) - 1);
+    unsigned char early[API_ENCODED_LIMIT];
+    unsigned char late[API_ENCODED_LIMIT];
+    size_t size = api_encode_arguments(&call, early);
+    assert_in_range(size, 1, api_encode(&call, late) - 1);
     assert_memory_equal(early, late, size);
-    struct api_captured_call cut = {call.function, early, size - 1, 0, false, NULL};
+    struct api_encoded_call cut = {call.function, early, size - 1, 0, false, NULL};
     assert_string_equal(printed(cut), "cuModuleLoad(module=NULL, fname=?) = ?");
 }
 
@@ -265,30 +265,30 @@ static void expect_one_short_line(const struct cupatch_function *function,
     /* A block of the exact size lets a sanitizer see any read beyond it. */
     unsigned char *exact = malloc(size + !size);
     memcpy(exact, bytes, size);
-    printed((struct api_captured_call){function, exact, size, 0, true, NULL});
+    printed((struct api_encoded_call){function, exact, size, 0, true, NULL});
     free(exact);
     assert_null(strchr(buffer_text(&line), '\n'));
-    assert_in_range(line.size, strlen(function->symbol) + 2, 4 * API_CAPTURE_LIMIT);
+    assert_in_range(line.size, strlen(function->symbol) + 2, 4 * API_ENCODED_LIMIT);
 }
 
 static void every_function_survives_wild_pointers_and_damaged_bytes(void **state)
 {
     (void)state;
     unsigned seed = 1;
-    static unsigned char noise[2 * API_CAPTURE_LIMIT];
+    static unsigned char noise[2 * API_ENCODED_LIMIT];
     for (size_t i = 0; i < sizeof noise; i++)
         noise[i] = (unsigned char)(rand_r(&seed) % 3 ? 0 : rand_r(&seed));
 
     struct api_row row;
     for (size_t i = 0; api_row_at(i / 4, &row); i++) {
-        uint64_t words[MOST_PARAMETERS];
-        for (size_t w = 0; w < MOST_PARAMETERS; w++)
-            words[w] = rand_r(&seed) % 4 ? AT(noise + rand_r(&seed) % API_CAPTURE_LIMIT) : WILD;
+        uint64_t words[MAX_PARAMETERS];
+        for (size_t w = 0; w < MAX_PARAMETERS; w++)
+            words[w] = rand_r(&seed) % 4 ? AT(noise + rand_r(&seed) % API_ENCODED_LIMIT) : WILD;
         struct cupatch_call call = make_call(row.function, 0, words);
         cupatch_skip(&call, INVALID_VALUE);
-        unsigned char bytes[API_CAPTURE_LIMIT];
-        size_t size = api_capture(&call, bytes);
-        assert_in_range(size, 0, API_CAPTURE_LIMIT);
+        unsigned char bytes[API_ENCODED_LIMIT];
+        size_t size = api_encode(&call, bytes);
+        assert_in_range(size, 0, API_ENCODED_LIMIT);
         expect_one_short_line(row.function, bytes, size);
         bytes[(size_t)rand_r(&seed) % (size + !size)] ^= (unsigned char)rand_r(&seed);
         expect_one_short_line(row.function, bytes, size);
@@ -308,7 +308,7 @@ static void a_damaged_description_cannot_lead_astray(void **state)
     struct cupatch_function function = {
         .symbol = "f", .parameter_count = 1, .parameters = &fields[4]};
     const unsigned char bytes[4] = {1};
-    struct api_captured_call call = {&function, bytes, sizeof bytes, 0, true, NULL};
+    struct api_encoded_call call = {&function, bytes, sizeof bytes, 0, true, NULL};
     assert_string_equal(printed(call), "f(a={a={a={a={a={a={a={a={a={...}}}}}}}}}) = ?");
 }
 
@@ -326,7 +326,7 @@ int main(void)
         cmocka_unit_test(a_union_shows_the_member_that_its_enum_names),
         cmocka_unit_test(results_need_not_be_error_codes),
         cmocka_unit_test(a_launch_reads_like_chevrons),
-        cmocka_unit_test(the_arguments_alone_are_a_prefix_and_a_capture),
+        cmocka_unit_test(the_arguments_alone_are_a_prefix_and_a_encoding),
         cmocka_unit_test(every_function_survives_wild_pointers_and_damaged_bytes),
         cmocka_unit_test(a_damaged_description_cannot_lead_astray),
     };

@@ -3,8 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "format/recording_reader.h"
-#include "format/recording_writer.h"
+#include "base/io.h"
+#include "format/recording/reader.h"
+#include "format/recording/writer.h"
 #include "unit.h"
 
 #define RECORDS 6
@@ -31,7 +32,7 @@ static int killed_file(void)
         struct record_data data = {i, i == 2 ? DATA : i};
         recording_add_data(&writer, RECORD_RESULT, &data, sizeof data, bytes, data.size);
     }
-    ssize_t size = pread(fd, bytes, sizeof bytes, 0);
+    ssize_t size = read_at(fd, bytes, sizeof bytes, 0);
     assert_true(write_at(&copy, bytes, (size_t)size, 0));
     assert_true(recording_finish(&writer));
     munmap(live, RECORDING_LIVE_SIZE);
@@ -40,7 +41,7 @@ static int killed_file(void)
 }
 
 /* Appends all that a replay would see, and gives the number of records; or -1 if it is refused. */
-static int read_all(int fd, struct buffer *seen)
+static int read_records(int fd, struct buffer *seen)
 {
     struct recording_reader reader;
     struct buffer data = {0};
@@ -66,7 +67,7 @@ static int read_all(int fd, struct buffer *seen)
 static void flip(int fd, size_t bit)
 {
     unsigned char byte = 0;
-    assert_int_equal(pread(fd, &byte, 1, (off_t)(bit / 8)), 1);
+    assert_int_equal(read_at(fd, &byte, 1, bit / 8), 1);
     byte ^= 1U << bit % 8;
     assert_true(write_at(&fd, &byte, 1, bit / 8));
 }
@@ -80,13 +81,13 @@ static void each_flipped_bit_is_refused_or_changes_nothing(void **state)
     struct buffer seen = {0};
     int fd = killed_file();
     size_t size = (size_t)lseek(fd, 0, SEEK_END);
-    assert_int_equal(read_all(fd, &expected), RECORDS);
+    assert_int_equal(read_records(fd, &expected), RECORDS);
     for (size_t bit = 0; bit < 8 * size; bit++) {
         if (bit == 8 * margin)
             bit = 8 * (RECORDING_LIVE_SIZE - sizeof(uint64_t));
         flip(fd, bit);
         buffer_truncate(&seen, 0);
-        if (read_all(fd, &seen) >= 0) {
+        if (read_records(fd, &seen) >= 0) {
             assert_true(bit >= 8 * sizeof(struct recording_header));
             assert_int_equal(seen.size, expected.size);
             assert_int_equal(memcmp(seen.data, expected.data, seen.size), 0);

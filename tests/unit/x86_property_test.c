@@ -9,9 +9,8 @@
 #include <sys/mman.h>
 #include <unwind.h>
 
+#include "arch/x86/x86.h"
 #include "base/buffer.h"
-#include "x86/redirect.h"
-#include "x86/scan.h"
 
 /* libgcc's, for code that is made at run time. */
 void __register_frame(void *frames);
@@ -22,12 +21,12 @@ typedef uint64_t function_type(uint64_t, uint64_t);
 enum {
     PAGE = 4096,
     ROUNDS = 3000,
-    MOST_PIECES = 5
+    MAX_PIECES = 5
 };
 
 static struct arena {
     uint8_t function[512];
-    uint8_t stub[X86_MAX_STUB];
+    uint8_t stub[MAX_STUB_SIZE];
     uint8_t bridge[16]; /* to `callee`, which may be out of a call's reach */
     _Alignas(PAGE) uint64_t number;
     void *bridge_pointer;
@@ -35,7 +34,7 @@ static struct arena {
     _Alignas(8) uint8_t frames[256];
 } * arena;
 
-static struct x86_decoder decoder;
+static struct instruction_decoder decoder;
 static unsigned short seed[3] = {1, 2, 3};
 
 static unsigned below(size_t limit)
@@ -51,7 +50,7 @@ static unsigned below(size_t limit)
 
 /* Each may leave its trace in %rdi, which the function returns. `undo` runs on the way out. */
 static const struct piece {
-    struct x86_code code, undo;
+    struct machine_code code, undo;
     size_t aim, field; /* a place in the arena, and where the distance to it goes */
     size_t end;        /* of the instruction that has the field, if it is not the last */
 } PIECES[] = {
@@ -93,10 +92,10 @@ static uint8_t *put_piece(uint8_t *at, const struct piece *piece)
     return end;
 }
 
-static struct x86_function random_function(void)
+static struct function_code random_function(void)
 {
-    const struct piece *pieces[MOST_PIECES];
-    size_t count = 1 + below(MOST_PIECES);
+    const struct piece *pieces[MAX_PIECES];
+    size_t count = 1 + below(MAX_PIECES);
     uint8_t *at = put(arena->function, "\xf3\x0f\x1e\xfa", below(4) ? 0 : 4);
     for (size_t i = 0; i < count; i++) {
         pieces[i] = &PIECES[below(COUNT_OF(PIECES))];
@@ -105,7 +104,7 @@ static struct x86_function random_function(void)
     while (count--)
         at = put(at, pieces[count]->undo.bytes, pieces[count]->undo.size);
     at = put(at, "\x48\x89\xf8\xc3", 4); /* mov %rdi, %rax; ret */
-    return (struct x86_function){
+    return (struct function_code){
         .code = {arena->function, (uintptr_t)arena->function, (size_t)(at - arena->function)}};
 }
 
@@ -164,16 +163,16 @@ run(const uint8_t *code, uint64_t first, uint64_t second)
     return result ^ arena->number;
 }
 
-static void write_frames(const struct x86_redirect *redirect)
+static void write_frames(const struct redirect *redirect)
 {
     memset(arena->frames, 0, sizeof arena->frames);
     uint8_t *record = put(arena->frames, X86_STUB_CIE, sizeof X86_STUB_CIE);
-    const int32_t head[] = {12 + 4 + X86_MAX_UNWIND + 4, sizeof X86_STUB_CIE + 4,
+    const int32_t head[] = {12 + 4 + MAX_UNWIND_SIZE + 4, sizeof X86_STUB_CIE + 4,
                             (int32_t)(arena->stub - (record + 8)), redirect->stub_size};
     put(put(record, head, sizeof head) + 1, redirect->unwind, redirect->unwind_size);
 }
 
-static void install(const struct x86_redirect *redirect)
+static void install(const struct redirect *redirect)
 {
     uint8_t *overwritten = arena->function + (redirect->address - (uintptr_t)arena->function);
     uintptr_t stub = (uintptr_t)arena->stub;
@@ -182,7 +181,7 @@ static void install(const struct x86_redirect *redirect)
     write_frames(redirect);
 }
 
-static void check_one_function(const struct x86_redirect *redirect)
+static void check_one_function(const struct redirect *redirect)
 {
     static function_type *const BINDING = hook;
     uint64_t first = below(4);
@@ -211,8 +210,8 @@ static void redirected_functions_compute_the_same_and_can_be_unwound(void **stat
     unsigned accepted = 0;
     unsigned calling = 0;
     for (unsigned round = 0; round < ROUNDS; round++) {
-        struct x86_function function = random_function();
-        struct x86_redirect redirect;
+        struct function_code function = random_function();
+        struct redirect redirect;
         if (x86_plan_redirect(&redirect, &decoder, &function))
             continue;
         check_one_function(&redirect);
@@ -226,11 +225,11 @@ static void redirected_functions_compute_the_same_and_can_be_unwound(void **stat
     munmap(arena, sizeof *arena);
 }
 
-static struct x86_code random_bytes(uint8_t *bytes, size_t size)
+static struct machine_code random_bytes(uint8_t *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)
         bytes[i] = (uint8_t)below(256);
-    return (struct x86_code){bytes, 0x10000, size};
+    return (struct machine_code){bytes, 0x10000, size};
 }
 
 /* Whatever the bytes, a stub decodes to the same operations, aimed at the same addresses. */
@@ -239,15 +238,15 @@ static void any_accepted_bytes_keep_their_targets(void **state)
     (void)state;
     unsigned aimed = 0;
     for (unsigned round = 0; round < 20 * ROUNDS; round++) {
-        uint8_t bytes[X86_MAX_DISPLACED];
-        uint8_t out[X86_MAX_STUB];
-        struct x86_function function = {.code = random_bytes(bytes, sizeof bytes)};
-        struct x86_redirect redirect;
+        uint8_t bytes[MAX_DISPLACED_SIZE];
+        uint8_t out[MAX_STUB_SIZE];
+        struct function_code function = {.code = random_bytes(bytes, sizeof bytes)};
+        struct redirect redirect;
         if (x86_plan_redirect(&redirect, &decoder, &function)
             || !x86_write_stub(&redirect, 0x20000, 0x30000, out))
             continue;
 
-        struct x86_code stub = {out, 0x20000, redirect.stub_size};
+        struct machine_code stub = {out, 0x20000, redirect.stub_size};
         struct x86_instruction was;
         struct x86_instruction is;
         for (size_t from = 0, to = X86_STUB_RESUME + 4; from < redirect.size;
@@ -269,7 +268,7 @@ static void no_branch_escapes_the_scan(void **state)
     unsigned branches = 0;
     for (unsigned round = 0; round < 20 * ROUNDS; round++) {
         uint8_t bytes[15];
-        struct x86_code code = random_bytes(bytes, sizeof bytes);
+        struct machine_code code = random_bytes(bytes, sizeof bytes);
         struct x86_instruction branch;
         if (!x86_decode(&decoder, code, 0, &branch) || !branch.direct
             || memchr(bytes, 0x66, branch.size)) /* no compiler makes a 16-bit branch */

@@ -3,10 +3,10 @@
 
 #include <string.h>
 
+#include "arch/x86/x86.h"
 #include "base/buffer.h"
-#include "x86/redirect.h"
 
-#define BYTES(text) ((struct x86_code){(const uint8_t *)(text), FUNCTION, sizeof(text) - 1})
+#define BYTES(text) ((struct machine_code){(const uint8_t *)(text), FUNCTION, sizeof(text) - 1})
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 #define REST "\x31\xc0\x31\xc0\x31\xc0\xc3"
 
@@ -17,27 +17,27 @@ enum {
     MOVED = X86_STUB_RESUME + 4
 };
 
-static struct x86_decoder decoder;
+static struct instruction_decoder decoder;
 
-static const char *refusal_of(struct x86_function function)
+static const char *refusal_of(struct function_code function)
 {
-    struct x86_redirect redirect;
+    struct redirect redirect;
     const char *refusal = x86_plan_redirect(&redirect, &decoder, &function);
     return refusal ? refusal : "accepted";
 }
 
-static struct x86_redirect plan(struct x86_function function)
+static struct redirect plan(struct function_code function)
 {
-    struct x86_redirect redirect;
+    struct redirect redirect;
     assert_null(x86_plan_redirect(&redirect, &decoder, &function));
     return redirect;
 }
 
 /* Compares what lies between a stub's endbr64 and its last jump. */
-static void assert_moved(struct x86_code code, struct x86_code expected)
+static void assert_moved(struct machine_code code, struct machine_code expected)
 {
-    struct x86_redirect redirect = plan((struct x86_function){.code = code});
-    uint8_t stub[X86_MAX_STUB];
+    struct redirect redirect = plan((struct function_code){.code = code});
+    uint8_t stub[MAX_STUB_SIZE];
     assert_true(x86_write_stub(&redirect, STUB, SLOT, stub));
     assert_int_equal(redirect.stub_size, MOVED + expected.size + 3);
     assert_memory_equal(stub + MOVED, expected.bytes, expected.size);
@@ -46,17 +46,18 @@ static void assert_moved(struct x86_code code, struct x86_code expected)
 static void a_prologue_moves_to_a_stub_that_tests_its_slot(void **state)
 {
     (void)state;
-    struct x86_redirect redirect =
-        plan((struct x86_function){.code = BYTES("\x55\x48\x89\xe5\x41\x57" REST)});
-    uint8_t jump[X86_MAX_DISPLACED];
-    uint8_t stub[X86_MAX_STUB];
+    struct redirect redirect =
+        plan((struct function_code){.code = BYTES("\x55\x48\x89\xe5\x41\x57" REST)});
+    uint8_t jump[MAX_DISPLACED_SIZE];
+    uint8_t stub[MAX_STUB_SIZE];
     assert_true(x86_write_jump(&redirect, STUB, jump));
     assert_true(x86_write_stub(&redirect, STUB, SLOT, stub));
 
     assert_int_equal(redirect.size, 6);
     assert_memory_equal(jump, "\xe9\xfb\x0f\x00\x00\xcc", 6);
-    struct x86_code expected = BYTES("\x4c\x8b\x1d\xf9\x0f\x00\x00\x4d\x85\xdb\x75\x0f" ENDBR64
-                                     "\x55\x48\x89\xe5\x41\x57\xe9\xeb\xef\xff\xff\x41\xff\x23");
+    struct machine_code expected =
+        BYTES("\x4c\x8b\x1d\xf9\x0f\x00\x00\x4d\x85\xdb\x75\x0f" ENDBR64
+              "\x55\x48\x89\xe5\x41\x57\xe9\xeb\xef\xff\xff\x41\xff\x23");
     assert_int_equal(redirect.stub_size, expected.size);
     assert_memory_equal(stub, expected.bytes, expected.size);
 
@@ -69,7 +70,7 @@ static void a_prologue_moves_to_a_stub_that_tests_its_slot(void **state)
 static void endbr64_stays_in_place(void **state)
 {
     (void)state;
-    struct x86_redirect redirect = plan((struct x86_function){.code = BYTES(ENDBR64 REST)});
+    struct redirect redirect = plan((struct function_code){.code = BYTES(ENDBR64 REST)});
     assert_int_equal(redirect.address, FUNCTION + 4);
     assert_int_equal(redirect.size, 6);
 }
@@ -103,8 +104,8 @@ static void a_short_function_borrows_only_padding(void **state)
         {"\x31\xc0\x53\x90\x90", 2, "it is too short for a jump"}, /* runs on into the gap */
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct x86_code code = {(const uint8_t *)cases[i].bytes, FUNCTION, 3};
-        assert_string_equal(refusal_of((struct x86_function){.code = code, .gap = cases[i].gap}),
+        struct machine_code code = {(const uint8_t *)cases[i].bytes, FUNCTION, 3};
+        assert_string_equal(refusal_of((struct function_code){.code = code, .gap = cases[i].gap}),
                             cases[i].expected);
     }
 }
@@ -113,7 +114,7 @@ static void unsafe_functions_are_refused(void **state)
 {
     (void)state;
     const struct {
-        struct x86_code code;
+        struct machine_code code;
         const char *reason;
     } cases[] = {
         {BYTES("\x53\xff\xcf\xff\xcf\x75\xfa\x5b\xc3"), "branches back"},
@@ -129,7 +130,7 @@ static void unsafe_functions_are_refused(void **state)
         {BYTES("\x67\x8b\x05\x00\x00\x00\x00" REST), "not known"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *refusal = refusal_of((struct x86_function){.code = cases[i].code});
+        const char *refusal = refusal_of((struct function_code){.code = cases[i].code});
         if (!strstr(refusal, cases[i].reason))
             fail_msg("case %zu: %s", i, refusal);
     }
@@ -138,7 +139,7 @@ static void unsafe_functions_are_refused(void **state)
 static void a_call_is_not_moved_away_from_its_handler(void **state)
 {
     (void)state;
-    struct x86_function function = {BYTES("\x53\xe8\xfa\x3f\x00\x00" REST), .has_handlers = true};
+    struct function_code function = {BYTES("\x53\xe8\xfa\x3f\x00\x00" REST), .has_handlers = true};
     assert_non_null(strstr(refusal_of(function), "exception handler"));
     function.code = BYTES(REST);
     assert_string_equal(refusal_of(function), "accepted");
@@ -147,16 +148,16 @@ static void a_call_is_not_moved_away_from_its_handler(void **state)
 static void a_constant_that_looks_like_a_branch_is_none(void **state)
 {
     (void)state;
-    struct x86_code code = BYTES("\x55\x48\x89\xe5\x53\xb8\x75\xf9\x00\x00\xc3");
-    assert_string_equal(refusal_of((struct x86_function){.code = code}), "accepted");
+    struct machine_code code = BYTES("\x55\x48\x89\xe5\x53\xb8\x75\xf9\x00\x00\xc3");
+    assert_string_equal(refusal_of((struct function_code){.code = code}), "accepted");
 }
 
 static void what_is_out_of_reach_is_reported(void **state)
 {
     (void)state;
     const uint64_t far = UINT64_C(1) << 31;
-    struct x86_redirect redirect = plan((struct x86_function){.code = BYTES(REST)});
-    uint8_t out[X86_MAX_STUB];
+    struct redirect redirect = plan((struct function_code){.code = BYTES(REST)});
+    uint8_t out[MAX_STUB_SIZE];
     assert_true(x86_write_jump(&redirect, FUNCTION + far + 4, out));
     assert_false(x86_write_jump(&redirect, FUNCTION + far + 5, out));
     assert_false(x86_write_stub(&redirect, FUNCTION + far, FUNCTION + far, out));

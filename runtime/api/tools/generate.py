@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the API tables as the C arrays that packed.h declares. The build runs it."""
+"""Writes the API tables as the C arrays that packed.h declares, and the generated headers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Iterable
 
 from api_rows import Api, Row, number_signatures
 from api_types import Member, Type
+from driver_header import DriverHeader
+from meanings import Meaning, read_meanings
 from notes import Notes
 from table_text import APIS, TABLES, TableError, base_name, read_table
 
@@ -53,8 +55,9 @@ class Packer:
             self.members += packed
         return self._member_indexes[members]
 
-    def row(self, row: Row) -> str:
+    def row(self, row: Row, meaning: Meaning) -> str:
         result, parameters = row.prototype or (None, ())
+        flags = row.flags | ({"launch"} if meaning.word == "launches" else set())
         return _braces(
             self.text(row.symbol),
             self.text(base_name(row.symbol)),
@@ -65,8 +68,14 @@ class Packer:
             row.last,
             len(parameters),
             f"CUPATCH_{row.api.upper()}_API",
-            " | ".join(f"CUPATCH_{flag.upper()}" for flag in sorted(row.flags)) or 0,
+            _bits("CUPATCH", flags),
+            f"MEANING_{meaning.word.upper()}",
+            _bits("TRAIT", meaning.traits),
         )
+
+
+def _bits(prefix: str, words: Iterable[str]) -> str:
+    return " | ".join(f"{prefix}_{word.upper()}" for word in sorted(words)) or "0"
 
 
 def _braces(*values: object) -> str:
@@ -77,13 +86,14 @@ def _array(declaration: str, elements: Iterable[object]) -> str:
     return f"const {declaration}[] = {{\n" + "".join(f"    {e},\n" for e in elements) + "};\n"
 
 
-def generate(tables: Path) -> tuple[str, str]:
-    """The text of the C file, and of the header that counts what is in it."""
+def generate(tables: Path) -> dict[str, str]:
+    """The text of each file, by its name."""
     notes = Notes(tables / "notes.txt")
     apis = [Api(name, read_table(tables / f"{name}.txt"), notes) for name in APIS]
     rows = sorted((row for api in apis for row in api.rows()), key=lambda r: (r.symbol, r.first))
     notes.check_all_used()
     number_signatures(rows)
+    meanings = read_meanings(tables / "meanings.txt", sorted({base_name(r.symbol) for r in rows}))
 
     packer = Packer()
     first_rows: dict[str, int] = {}
@@ -95,8 +105,9 @@ def generate(tables: Path) -> tuple[str, str]:
         for api in apis
         for (name, version, _), symbol in sorted(api.answers().items())
     ]
+    packed_rows = [packer.row(row, meanings[base_name(row.symbol)]) for row in rows]
     arrays = [
-        _array("struct packed_row packed_rows", [packer.row(row) for row in rows]),
+        _array("struct packed_row packed_rows", packed_rows),
         _array("uint16_t packed_symbols", first_rows.values()),
         _array("struct packed_answer packed_answers", answers),
         _array("uint16_t packed_error_types", [0, *(packer.type(api.error_type) for api in apis)]),
@@ -112,22 +123,28 @@ def generate(tables: Path) -> tuple[str, str]:
         "MEMBER_COUNT": len(packer.members),
         "NEWEST_VERSION": max(row.last for row in rows),
     }
-    banner = "/* Written by generate.py. */\n"
-    header = "".join(f"#define PACKED_{name} {count}\n" for name, count in counts.items())
-    return banner + '#include "api/packed.h"\n\n' + "\n".join(arrays), banner + header
+    words = ["unknown", *sorted({meaning.word for meaning in meanings.values()}), "count"]
+    return {
+        "packed.c": '#include "api/packed.h"\n\n' + "\n".join(arrays),
+        "counts.h": "".join(f"#define PACKED_{name} {count}\n" for name, count in counts.items()),
+        "meanings.h": f"enum meaning {_braces(*(f'MEANING_{word.upper()}' for word in words))};\n",
+        "driver.h": DriverHeader(apis[APIS.index("driver")].table).text(),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="receives packed.c and packed_counts.h")
+    parser.add_argument("folder", type=Path, help="receives the files")
     parser.add_argument("--tables", type=Path, default=TABLES, help="the tables and their notes")
     arguments = parser.parse_args()
     try:
-        source, header = generate(arguments.tables)
+        files = generate(arguments.tables)
     except TableError as error:
         sys.exit(f"generate.py: {error}")
-    (arguments.folder / "packed.c").write_text(source)
-    (arguments.folder / "packed_counts.h").write_text(header)
+    arguments.folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        guard = "#pragma once\n" if name.endswith(".h") else ""
+        (arguments.folder / name).write_text(f"/* Written by generate.py. */\n{guard}{text}")
 
 
 if __name__ == "__main__":

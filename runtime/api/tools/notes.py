@@ -10,7 +10,7 @@ from typing import NamedTuple
 from table_text import TableError
 
 KINDS = ("address", "handle")
-FLAGS = ("helper", "launch")
+FLAGS = ("helper",)
 DIRECTIONS = ("opaque", "in", "out", "inout")  # at the index of their cupatch_direction bits
 LIST_COUNTS = {
     **dict.fromkeys((*KINDS, *FLAGS, "reserved"), 1),

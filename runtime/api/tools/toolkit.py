@@ -31,6 +31,13 @@ COMPILER_HEADERS = ["crt/host_runtime.h", "crt/device_functions.h"]
 # enum values that only CUDA's own build has.
 DEFINES = ["-D__CUDA_API_VERSION_INTERNAL", "-D__CUDA_API_VERSION_INTERNAL_ODR"]
 
+# Enums that no function names, since their values are passed as plain flags.
+FLAG_ENUMS = ["CUevent_flags", "CUstream_flags"]
+# A macro that is a number, perhaps cast to a pointer or a handle.
+CONSTANT = re.compile(
+    r"^#define (CU_\w+|CUDA_ARRAY3D_\w+) +(?:\(\(([\w *]+)\) ?)?(0x[0-9a-fA-F]+|\d+)\)?\s*$",
+    re.MULTILINE,
+)
 # Our own declarations, and stand-ins for the graphics headers, which need not be installed.
 STAND_INS = Path(__file__).with_name("include")
 
@@ -105,10 +112,18 @@ def _resolver_facts(unit: Declarations, symbols: list[str]) -> Iterable[str]:
             yield f"resolve {name} {version} {symbol}"
 
 
+def _constant_facts(include: Path) -> Iterable[str]:
+    for name, cast, value in CONSTANT.findall((include / "cuda.h").read_text()):
+        yield f"constant {name} {int(value, 0)} {'void*' if cast else 'i32'}"
+
+
 def driver_facts(include: Path) -> Facts:
     unit = _parse("driver", include)
     symbols = [symbol for symbol in unit.functions if re.match("cu[A-Z]", symbol)]
     lines = [*_function_facts(unit, symbols), *_resolver_facts(unit, symbols)]
+    lines += _constant_facts(include)
+    for enum in FLAG_ENUMS:
+        unit.spell(enum)
     return {**unit.facts, **{line: [] for line in lines}}
 
 

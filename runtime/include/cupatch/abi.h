@@ -1,5 +1,5 @@
 /*
- * The binary contract between the cupatch runtime and a hook library. Hooks include
+ * The binary contract between cupatch and a hook library. Hooks include
  * <cupatch/hook.h>, which builds on it.
  *
  * A struct that starts with `struct_size` may grow at its end: whoever fills it stores its sizeof
@@ -112,8 +112,8 @@ struct cupatch_call {
 enum cupatch_place {
     CUPATCH_OUTSIDE,      /* sees calls as the program does: the log, the stats, the trace */
     CUPATCH_BEFORE_HOOKS, /* fault injection */
-    CUPATCH_AFTER_HOOKS,  /* sees what the hooks pass on, and their own calls: the memory limit */
-    CUPATCH_INSIDE,       /* sees calls as CUDA does */
+    CUPATCH_AFTER_HOOKS,  /* sees what the hooks pass on, and their own calls */
+    CUPATCH_INSIDE,       /* sees calls as CUDA does, below cupatch's tools */
 };
 
 struct cupatch_observer {
@@ -161,7 +161,49 @@ struct cupatch_launch {
     void **extra;
 };
 
-/* What the runtime offers. Wherever `call` is NULL, it means the call that this hook is in. */
+/* ---- What cupatch knows of the process ---- */
+
+enum cupatch_work_kind {
+    CUPATCH_WORK_LAUNCH = 1,
+    CUPATCH_WORK_GRAPH,
+    CUPATCH_WORK_COPY,
+    CUPATCH_WORK_MEMSET,
+};
+
+/* What a call sends to the device. What does not apply, or is not known, is 0. */
+struct cupatch_work {
+    uint32_t struct_size;
+    uint32_t kind;     /* enum cupatch_work_kind */
+    uint32_t captured; /* 1 if it goes into a graph, and does not run now */
+    int32_t device;    /* -1 while there is no context */
+    void *context;
+    void *stream;                 /* NULL is the legacy stream, in a per-thread twin too */
+    const char *kernel;           /* as in struct cupatch_launch */
+    void *graph;                  /* the executable one */
+    uint64_t destination, source; /* addresses; of a batch, its first copy's */
+    uint64_t bytes;
+};
+
+enum cupatch_memory_kind {
+    CUPATCH_MEMORY_DEVICE, /* plain or pitched */
+    CUPATCH_MEMORY_MANAGED,
+    CUPATCH_MEMORY_POOL,   /* stream-ordered */
+    CUPATCH_MEMORY_GRAPH,  /* made by a graph's launch */
+    CUPATCH_MEMORY_MAPPED, /* the range of one cuMemMap */
+    CUPATCH_MEMORY_PINNED, /* the host's, allocated or registered */
+};
+
+struct cupatch_allocation {
+    uint32_t struct_size;
+    uint32_t kind; /* enum cupatch_memory_kind */
+    uint64_t start;
+    uint64_t bytes;
+    uint64_t id;    /* unique in this process, and larger for a later allocation */
+    void *context;  /* that it ends with, or NULL */
+    int32_t device; /* -1 for the host's memory */
+};
+
+/* What cupatch offers. Wherever `call` is NULL, it means the call that this hook is in. */
 struct cupatch_host {
     uint32_t struct_size;
     uint32_t abi_version;
@@ -178,6 +220,15 @@ struct cupatch_host {
     ptrdiff_t (*launch_parameters)(const struct cupatch_call *call, void *bytes, size_t capacity);
     /* From `exit`: the call as the log prints it. Returns as snprintf does. */
     size_t (*format)(const struct cupatch_call *call, char *text, size_t capacity);
+
+    /* A library that uses the next two calls this from its entry point, to miss no object. */
+    void (*follow_objects)(void); /* NOLINT(modernize-redundant-void-arg) */
+    /* False if the call sends no work. The caller sets work->struct_size. */
+    bool (*work)(const struct cupatch_call *call, struct cupatch_work *work);
+    /* False if no live allocation holds the address. The caller sets allocation->struct_size. */
+    bool (*allocation)(uint64_t address, struct cupatch_allocation *allocation);
+    /* Where the call returns to, in the code that made it. NULL outside a call. */
+    const void *(*caller)(const struct cupatch_call *call);
 };
 
 /* A hook library's one entry point. It returns NULL, or the reason why it cannot work. */

@@ -14,7 +14,7 @@
 #include <cupatch/plumbing.h>
 
 /*
- * Defines the hook for a runtime, driver or NVRTC function, and for its twins with the same
+ * Defines the hook for a cudart, driver or NVRTC function, and for its twins with the same
  * signature. The parameters must be those that CUDA's header declares; write `void` for none.
  */
 #define CUPATCH_HOOK(function, ...) CUPATCH_HOOK_(function, __VA_ARGS__)
@@ -49,6 +49,29 @@ static inline ptrdiff_t cupatch_get_parameters(const struct cupatch_call *call, 
                                                size_t capacity)
 {
     return cupatch_library_.host->launch_parameters(call, bytes, capacity);
+}
+
+/* The launch, graph launch, copy or memset of an observed call, or with NULL of this hook's. */
+static inline bool cupatch_get_work(const struct cupatch_call *call, struct cupatch_work *work)
+{
+    CUPATCH_USES_OBJECTS_;
+    work->struct_size = sizeof *work;
+    return cupatch_library_.host && cupatch_library_.host->work(call, work);
+}
+
+/* The live allocation that holds an address. Any thread may ask, in a call or not. */
+static inline bool cupatch_get_allocation(uint64_t address, struct cupatch_allocation *allocation)
+{
+    CUPATCH_USES_OBJECTS_;
+    allocation->struct_size = sizeof *allocation;
+    return cupatch_library_.host && cupatch_library_.host->allocation(address, allocation);
+}
+
+/* The return address of an observed call, or with NULL of this hook's: never that of
+ * another hook. */
+static inline const void *cupatch_get_caller(const struct cupatch_call *call)
+{
+    return cupatch_library_.host ? cupatch_library_.host->caller(call) : NULL;
 }
 
 /* From an observer's `exit`: the call as the log prints it. Returns as snprintf does. */

@@ -22,6 +22,14 @@ struct cupatch_library_state_ {
     struct cupatch_part_ *parts;
 };
 
+/* Following the program's objects takes questions to the driver, so it is asked for only where code
+ * uses them. That code leaves a byte in a section, whose start the linker then defines. */
+extern char __start_cupatch_objects[] __attribute__((weak, visibility("hidden"))); /* NOLINT */
+
+#define CUPATCH_USES_OBJECTS_                                                                      \
+    static char cupatch_mark_ __attribute__((section("cupatch_objects"))) = 1;                     \
+    __asm__ volatile("" : : "r"(&cupatch_mark_))
+
 /* Both are weak, so that a library of many source files has one of each. */
 extern struct cupatch_library_state_ cupatch_library_;
 __attribute__((weak,
@@ -37,6 +45,8 @@ const char *cupatch_entry_v1(const struct cupatch_host *host) /* NOLINT */
         return "it was built for a later cupatch; patch with that release";
     cupatch_library_.host = host;
     cupatch_library_.next = host->next;
+    if (__start_cupatch_objects)
+        host->follow_objects();
 
     for (struct cupatch_part_ *part = cupatch_library_.parts; part && !refusal; part = part->next) {
         struct cupatch_hook hook = {sizeof hook, part->cuda_version, part->symbol, part->code};

@@ -1,7 +1,6 @@
 add_library(cupatch_device_malloc STATIC
-  builtin.c contexts.c device_malloc.c driver.c embedded.S heap.c loads.c rebind.c source.c
-  station.c wrapper.c)
-target_link_libraries(cupatch_device_malloc PUBLIC cupatch_sources)
+  builtin.c contexts.c device_malloc.c embedded.S loads.c rebind.c source.c context_allocator.c wrapper.c)
+target_link_libraries(cupatch_device_malloc PUBLIC cupatch_model)
 
 # The built-in allocator travels as PTX, which the driver compiles for whichever GPU it meets.
 set(builtin ${CMAKE_CURRENT_BINARY_DIR}/builtin.ptx)

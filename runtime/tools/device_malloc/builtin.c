@@ -1,15 +1,23 @@
-#include "tools/device_malloc/builtin.h"
+#include "tools/device_malloc/device_malloc.h"
 
 #include <string.h>
-
-#include "tools/device_malloc/driver.h"
-#include "tools/device_malloc/heap.h"
-#include "tools/device_malloc/source.h"
 
 #define MIB ((uint64_t)1 << 20)
 #define DEFAULT_POOL (64 * MIB)
 #define LARGEST_POOL (16384 * MIB)
 #define LARGEST_TRACKED_HEAP (4096 * MIB) /* a larger one shares the table's entries */
+
+int device_read(void *to, uint64_t from, size_t size, void *stream)
+{
+    int status = cuda.cuMemcpyDtoHAsync_v2(to, from, size, stream);
+    return status ? status : cuda.cuStreamSynchronize(stream);
+}
+
+int device_write(uint64_t to, const void *from, size_t size, void *stream)
+{
+    int status = cuda.cuMemcpyHtoDAsync_v2(to, from, size, stream);
+    return status ? status : cuda.cuStreamSynchronize(stream);
+}
 
 static uint64_t least(uint64_t a, uint64_t b)
 {
@@ -23,7 +31,7 @@ static uint64_t pool_size(uint64_t heap)
     size_t total = 0;
     if (source_allocator() != ALLOCATOR_POOL || cuda.cuMemGetInfo_v2(&spare, &total) != 0)
         return 0;
-    uint64_t wanted = heap_is_set() || heap > DEFAULT_POOL ? heap : DEFAULT_POOL;
+    uint64_t wanted = tool_runs(TOOL_DEVICE_HEAP) || heap > DEFAULT_POOL ? heap : DEFAULT_POOL;
     uint64_t share = heap < spare / 4 * 3 ? (spare - heap) / 2 : spare / 8;
     return least(least(wanted, share), LARGEST_POOL);
 }
@@ -73,7 +81,7 @@ bool builtin_provide(struct builtin *builtin, void *module, void *stream, struct
              && driver_did(cuda.cuModuleGetGlobal_v2(&variable, NULL, module, "cupatch_allocator"),
                            "find its state", error)
              && provide_memory(allocator, heap, stream, error)
-             && driver_did(driver_write(variable, allocator, sizeof *allocator, stream),
+             && driver_did(device_write(variable, allocator, sizeof *allocator, stream),
                            "set it up", error);
     builtin->heap_bytes = heap;
     if (done && outgrown)
@@ -85,7 +93,7 @@ struct device_malloc_totals builtin_read(const struct builtin *builtin, void *st
 {
     struct lone_word words[COUNTERS];
     uint64_t counters = (uintptr_t)builtin->allocator.counters;
-    bool lost = !stream || driver_read(words, counters, sizeof words, stream) != 0;
+    bool lost = !stream || device_read(words, counters, sizeof words, stream) != 0;
     uint64_t counts[COUNTERS];
     for (size_t i = 0; i < COUNTERS; i++)
         counts[i] = lost ? builtin->last_words[i] : words[i].value;

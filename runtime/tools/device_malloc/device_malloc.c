@@ -1,62 +1,108 @@
 #include "tools/device_malloc/device_malloc.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
-#include "base/finale.h"
 #include "base/io.h"
-#include "tools/device_malloc/contexts.h"
-#include "tools/device_malloc/loads.h"
-#include "tools/device_malloc/source.h"
-#include "tools/tools.h"
 
 static const struct settings *given;
-static enum device_allocator counting;
 
-void device_malloc_read(struct device_malloc_totals *totals)
+static struct device_malloc_totals built_in_totals(void)
 {
-    if (counting == ALLOCATOR_OFF)
-        return;
-    *totals = contexts_totals();
-    totals->allocator = counting;
+    if (source_allocator() == ALLOCATOR_FILE)
+        return (struct device_malloc_totals){.allocator = ALLOCATOR_OFF};
+    struct device_malloc_totals totals = contexts_totals();
+    totals.allocator = source_allocator();
+    return totals;
 }
 
-static void finish(void)
+static void summarize(struct summary *summary)
+{
+    summary->device_malloc = built_in_totals();
+}
+
+static void stop(void)
 {
     if (settings_text(given, SETTING_STATS) || !contexts_have_code())
         return;
-    struct device_malloc_totals totals = {0};
+    struct device_malloc_totals totals = built_in_totals();
     struct buffer text = {0};
-    device_malloc_read(&totals);
     device_malloc_print_table(&text, &totals);
     write_all(STDERR_FILENO, text.data, text.size);
     buffer_free(&text);
 }
 
-static bool start(const struct cupatch_host *host, const char *setting, struct error *error)
+static void *work_begin(struct work *work)
 {
-    static struct finale finale = {.run = finish};
-    if (settings_text(given, SETTING_RECORD))
-        return error_set(error, "a recording cannot hold the wrapper; unset it or CUPATCH_RECORD");
-    if (!source_open(setting, error))
-        return false;
-
-    /* Innermost, so that what other tools load and launch is rebound as well. */
-    if (!rules_observe(host, CUPATCH_INSIDE, context_rules)
-        || !rules_observe(host, CUPATCH_INSIDE, load_rules))
-        return error_set(error, "no room for another observer");
-    counting = source_allocator() == ALLOCATOR_FILE ? ALLOCATOR_OFF : source_allocator();
-    pthread_atfork(NULL, NULL, contexts_after_fork);
-    finale_add(&finale);
-    return true;
+    if (!contexts_prepare_launch(work->kind == CUPATCH_WORK_LAUNCH))
+        work_refuse(work, CUDA_ERROR_NOT_SUPPORTED);
+    return NULL;
 }
 
-bool device_malloc_start(const struct cupatch_host *host, const struct settings *settings,
-                         struct error *error)
+static void launching_on_devices(struct cupatch_call *call)
+{
+    if (!contexts_prepare_launch(false))
+        cupatch_skip(call, CUDA_ERROR_NOT_SUPPORTED);
+}
+
+static void initialized(struct cupatch_call *call)
+{
+    if (call_succeeded(call))
+        contexts_read_at_exit();
+}
+
+static void set_limit(struct cupatch_call *call)
+{
+    (void)call;
+    contexts_unsettle();
+}
+
+static void context_created(struct context *context)
+{
+    (void)context;
+    contexts_unsettle();
+}
+
+/* A program that meets an error may well abort, and then no exit handler runs. */
+static void waited(struct cupatch_call *call)
+{
+    if (!call_succeeded(call) && source_allocator() != ALLOCATOR_FILE)
+        contexts_explain_error();
+}
+
+static const struct call_handler calls[MEANING_COUNT] = {
+    [MEANING_INITIALIZES] = {NULL, initialized},
+    [MEANING_SETS_LIMIT] = {NULL, set_limit},
+    [MEANING_LAUNCHES_ON_DEVICES] = {launching_on_devices, NULL},
+    [MEANING_WAITS] = {NULL, waited},
+    [MEANING_COPIES] = {NULL, waited},
+};
+
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
     const char *setting = settings_text(settings, SETTING_DEVICE_MALLOC);
     struct error cause;
     given = settings;
-    return device_allocator_of(setting) == ALLOCATOR_OFF || start(host, setting, &cause)
-        || error_set(error, "CUPATCH_DEVICE_MALLOC=%s: %s", setting, cause.text);
+    if (device_allocator_of(setting) == ALLOCATOR_OFF)
+        return TOOL_OFF;
+    if (settings_text(settings, SETTING_RECORD))
+        error_format(&cause, "a recording cannot hold the wrapper; unset it or CUPATCH_RECORD");
+    else if (source_open(setting, &cause))
+        return TOOL_STARTED;
+    return error_set(error, "CUPATCH_DEVICE_MALLOC=%s: %s", setting, cause.text);
 }
+
+const struct tool device_malloc_tool = {
+    .setting = SETTING_DEVICE_MALLOC,
+    .start = start,
+    .stop = stop,
+    .after_fork = contexts_forget_parent,
+    .summary = summarize,
+    .stays = true,
+    .calls = &calls,
+    .context_created = context_created,
+    .module_loading = load_rebound_if_needed,
+    .ending = contexts_object_ending,
+    .ended = contexts_object_ended,
+    .work_kinds = WORK_BIT(LAUNCH) | WORK_BIT(GRAPH),
+    .work_begin = work_begin,
+};

@@ -1,14 +1,15 @@
-#include "tools/device_malloc/source.h"
+#include "tools/device_malloc/device_malloc.h"
 
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "base/text.h"
-#include "format/cubin.h"
-#include "format/output_name.h"
-#include "format/ptx.h"
-#include "gpu/compiler.h"
-#include "tools/sources/files.h"
+#include "cubin/cubin.h"
+#include "cubin/device_image.h"
+#include "cuda/compiler.h"
+#include "format/saved_source/saved_source.h"
+#include "settings/settings.h"
 
 extern const char device_builtin_ptx[];
 
@@ -72,18 +73,17 @@ static bool check_code(enum image_kind kind, const struct buffer *code, struct e
 
 static bool check_images(struct error *error)
 {
-    struct buffer list = {0};
+    struct device_images list = {0};
     struct buffer code = {0};
     bool done = device_images_list((struct device_code){buffer_text(&contents), contents.size},
                                    &list, error);
-    const struct device_image *images = (const struct device_image *)list.data;
-    for (size_t i = 0; done && i < list.size / sizeof *images; i++) {
-        if (images[i].kind != IMAGE_OTHER)
-            done = device_image_unpack(&images[i], &code, error)
-                && check_code(images[i].kind, &code, error);
+    for (size_t i = 0; done && i < list.count; i++) {
+        if (list.items[i].kind != IMAGE_OTHER)
+            done = device_image_unpack(&list.items[i], &code, error)
+                && check_code(list.items[i].kind, &code, error);
     }
     buffer_free(&code);
-    buffer_free(&list);
+    array_free(&list);
     return done;
 }
 
@@ -96,7 +96,7 @@ bool source_open(const char *setting, struct error *error)
                                 "allocator; give a file, or build it again");
     }
     input_name_anchor(&path, setting);
-    if (!file_read(&contents, AT_FDCWD, buffer_text(&path)))
+    if (!read_file(&contents, buffer_text(&path)))
         return error_set(error, "%m");
     return is_cuda_source() || check_images(error);
 }

@@ -1,17 +1,16 @@
-#include "tools/device_malloc/wrapper.h"
+#include "tools/device_malloc/device_malloc.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/lock.h"
 #include "base/map.h"
-#include "gpu/linker.h"
-#include "tools/device_malloc/source.h"
+#include "cuda/linker.h"
 
 extern const char device_anchor_ptx[];
 extern const char device_detours_ptx[];
 
-struct attempt {
+struct link_attempt {
     struct linked linked;
     bool done;
     struct error error;
@@ -79,14 +78,14 @@ static bool link_detours(unsigned architecture, struct linked *linked, struct er
 static const struct linked *once(struct map *kept, link_step *step, unsigned architecture,
                                  struct error *error)
 {
-    struct attempt *attempt = map_get(kept, architecture);
-    struct attempt *own = attempt ? NULL : calloc(1, sizeof *own);
+    struct link_attempt *attempt = map_get(kept, architecture);
+    struct link_attempt *own = attempt ? NULL : calloc(1, sizeof *own);
     if (own) {
         own->done = step(architecture, &own->linked, &own->error);
-        runtime_lock();
+        global_lock();
         if (!map_get(kept, architecture))
             map_put(kept, architecture, own);
-        runtime_unlock();
+        global_unlock();
         attempt = map_get(kept, architecture);
         if (attempt != own) {
             buffer_free(&own->linked.image);

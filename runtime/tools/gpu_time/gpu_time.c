@@ -1,24 +1,10 @@
 /* Which of the driver's calls are timed, when their times are collected, and the totals. */
-#include "tools/gpu_time/gpu_time.h"
-
 #include <inttypes.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/finale.h"
 #include "base/lock.h"
-#include "base/text.h"
-#include "gpu/driver_types.h"
-#include "gpu/graphs.h"
-#include "gpu/memory.h"
-#include "gpu/rules.h"
-#include "gpu/watch.h"
 #include "tools/gpu_time/timer.h"
-#include "tools/tools.h"
 
 struct total {
     _Atomic uint64_t count;
@@ -31,10 +17,6 @@ static struct totals {
     _Atomic uint64_t copy_ns[COPY_DIRECTIONS];
 } totals;
 
-static const struct cupatch_host *host;
-static const struct settings *chosen;
-static void (*_Atomic listener)(const struct gpu_span *span);
-static atomic_int primary_uses[MEMORY_DEVICES];
 static _Thread_local uint32_t own_thread;
 
 static struct total *total_of(struct map *map, const void *key)
@@ -42,10 +24,10 @@ static struct total *total_of(struct map *map, const void *key)
     struct total *total = map_get(map, (uintptr_t)key);
     if (total)
         return total;
-    runtime_lock();
+    global_lock();
     if (!(total = map_get(map, (uintptr_t)key)) && (total = calloc(1, sizeof *total)))
         map_put(map, (uintptr_t)key, total);
-    runtime_unlock();
+    global_unlock();
     return total;
 }
 
@@ -61,13 +43,7 @@ static void finished(const struct gpu_span *span)
     }
     if (span->direction < COPY_DIRECTIONS)
         totals.copy_ns[span->direction] += span->duration_ns;
-    if (listener)
-        listener(span);
-}
-
-void gpu_time_listen(void (*new_listener)(const struct gpu_span *span))
-{
-    listener = new_listener;
+    tools_report_time(span);
 }
 
 static void add_total(struct summary_row *row, const struct total *total)
@@ -76,7 +52,7 @@ static void add_total(struct summary_row *row, const struct total *total)
     row->gpu_ns += total->ns;
 }
 
-void gpu_time_add_to(struct summary *summary)
+static void summarize(struct summary *summary)
 {
     uintptr_t key = 0;
     const struct total *total = NULL;
@@ -88,146 +64,92 @@ void gpu_time_add_to(struct summary *summary)
         summary->memory.copies[i].gpu_ns += totals.copy_ns[i];
 }
 
-/* ---- Work ---- */
-
-static void collect_at_exit(void)
-{
-    timers_collect(false);
-}
-
 /* The driver and cudart shut down in exit handlers too. One that is added later runs before. */
 static void watch_exit(void)
 {
     static atomic_bool watching;
     if (!watching && !atomic_exchange(&watching, true))
-        atexit(collect_at_exit);
+        atexit(timers_collect);
 }
 
-static void *stream_argument(const struct cupatch_call *call)
+/* Code that was put off until its first launch would be loaded between the two events. */
+static void load_kernel(struct kernel *kernel, struct context *context)
 {
-    for (unsigned i = 0; i < call->function->parameter_count; i++) {
-        if (strcmp(call->function->parameters[i].type->name, "CUstream") == 0)
-            return pointer_argument(call, i);
-    }
-    return NULL;
+    struct kernel *function = kernel ? kernel_function(kernel, context) : NULL;
+    if (!function || function->object.slots[TOOL_GPU_TIME]
+        || cuda.cuCtxPushCurrent_v2(context->object.handle) != 0)
+        return;
+    int mode = driver_relax_capture();
+    cuda.cuFuncLoad(function->object.handle);
+    driver_restore_capture(mode);
+    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    function->object.slots[TOOL_GPU_TIME] = function;
 }
 
-static void start_work(struct cupatch_call *call)
+static enum copy_direction direction_of(struct work *work)
 {
-    struct cupatch_launch launch = {.struct_size = sizeof launch};
-    void *stream = host->launch(call, &launch) ? launch.stream : stream_argument(call);
-    if (!stream && call->function->flags & CUPATCH_PER_THREAD)
-        stream = CU_STREAM_PER_THREAD;
+    if (work->kind != CUPATCH_WORK_COPY || copy_count(work->call) == 0)
+        return COPY_DIRECTIONS;
+    return copy_direction(work_copy(work, 0));
+}
+
+/* Only the stats and the trace show times. */
+static void *work_begin(struct work *work)
+{
+    bool wanted =
+        (tool_runs(TOOL_STATS) || tool_runs(TOOL_TRACE)) && work_state(work) == STREAM_RUNS;
+    struct context *context = wanted ? work_context(work) : NULL;
+    if (!context)
+        return NULL;
     if (own_thread == 0)
         own_thread = (uint32_t)syscall(SYS_gettid);
     watch_exit();
-
+    load_kernel(work_kernel(work), context);
     struct gpu_span span = {
-        .function = call->function,
-        .kernel = launch.name,
-        .direction = COPY_DIRECTIONS,
-        .stream = stream == CU_STREAM_LEGACY ? NULL : stream,
+        .function = work->call->function,
+        .kernel = work_name(work),
+        .direction = direction_of(work),
+        .device = context->device,
+        .context = context->object.handle,
+        .stream = work->stream,
         .thread = own_thread,
     };
-    call->scratch[0] = (uintptr_t)timing_start(&span, launch.name ? launch.kernel : NULL);
+    return timing_start(&span, context);
 }
 
-static bool is_copy(const struct cupatch_function *function)
+static void work_end(struct work *work, void *timing)
 {
-    return text_starts_with(function->name, "cuMemcpy");
+    timing_end(timing, call_succeeded(work->call));
 }
-
-static void end_work(struct cupatch_call *call)
-{
-    if (call->scratch[0])
-        timing_end((struct timing *)call->scratch[0], call_succeeded(call),
-                   is_copy(call->function));
-}
-
-static void copied(enum copy_direction direction, uint64_t bytes)
-{
-    (void)bytes;
-    timing_set_direction(direction);
-}
-
-/* ---- Other calls that matter ---- */
 
 static void waited(struct cupatch_call *call)
 {
     (void)call;
-    timers_collect(true);
+    timers_collect();
 }
 
-static void unloaded(struct cupatch_call *call)
+static const struct call_handler calls[MEANING_COUNT] = {[MEANING_WAITS] = {NULL, waited}};
+
+static void ending(struct cuda_object *object)
 {
-    (void)call;
-    timers_forget_kernels();
+    if (object->kind == KIND_CONTEXT)
+        timer_close((struct context *)object, false);
 }
 
-static void ending_context(struct cupatch_call *call)
+static void ended(struct cuda_object *object)
 {
-    if (pointer_argument(call, 0))
-        timers_close(pointer_argument(call, 0), EVERY_DEVICE);
+    if (object->kind == KIND_CONTEXT)
+        timer_close((struct context *)object, true);
 }
 
-/* Its handle is not that of the context which its streams report. */
-static void ending_green_context(struct cupatch_call *call)
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
-    (void)call;
-    timers_close(NULL, EVERY_DEVICE);
+    (void)error;
+    timers_init(finished);
+    return settings_flag(settings, SETTING_GPU_TIME) ? TOOL_STARTED : TOOL_OFF;
 }
 
-static void retained_primary(struct cupatch_call *call)
-{
-    if (call_succeeded(call))
-        primary_uses[unsigned_argument(call, 1) % MEMORY_DEVICES]++;
-}
-
-static void resetting_primary(struct cupatch_call *call)
-{
-    if (unsigned_argument(call, 0) < MEMORY_DEVICES)
-        timers_close(NULL, (int)unsigned_argument(call, 0));
-}
-
-/* Libraries retain and release it in passing, which must not cost the timings that are under way.
- */
-static void releasing_primary(struct cupatch_call *call)
-{
-    atomic_int *uses = &primary_uses[unsigned_argument(call, 0) % MEMORY_DEVICES];
-    int before = *uses;
-    while (before > 0 && !atomic_compare_exchange_weak(uses, &before, before - 1))
-        continue;
-    if (before <= 1)
-        resetting_primary(call);
-}
-
-static const struct rule rules[] = {
-    {"cuCtxSynchronize", NULL, waited},
-    {"cuStreamSynchronize", NULL, waited},
-    {"cuEventSynchronize", NULL, waited},
-    {"cuModuleUnload", NULL, unloaded},
-    {"cuLibraryUnload", NULL, unloaded},
-    {"cuCtxDestroy", ending_context, NULL},
-    {"cuCtxDetach", ending_context, NULL},
-    {"cuGreenCtxDestroy", ending_green_context, NULL},
-    {"cuDevicePrimaryCtxRetain", NULL, retained_primary},
-    {"cuDevicePrimaryCtxRelease", releasing_primary, NULL},
-    {"cuDevicePrimaryCtxReset", resetting_primary, NULL},
-    {0},
-};
-
-static const struct rule *choose_rule(const struct cupatch_function *function)
-{
-    static const struct rule work = {NULL, start_work, end_work};
-    bool is_used = settings_text(chosen, SETTING_TRACE) || settings_text(chosen, SETTING_STATS);
-    if (!is_used || function->api != CUPATCH_DRIVER_API)
-        return NULL;
-    if (function->flags & CUPATCH_LAUNCH || is_graph_launch(function) || is_copy(function))
-        return &work;
-    return rules_find(rules, function->name);
-}
-
-static void finish(void)
+static void stop(void)
 {
     if (timers_missing() > 0)
         message("CUPATCH_GPU_TIME has no time for %" PRIu64 " of the kernels and copies: they "
@@ -242,19 +164,16 @@ static void after_fork(void)
     timers_after_fork();
 }
 
-bool gpu_time_start(const struct cupatch_host *runtime, const struct settings *settings,
-                    struct error *error)
-{
-    static struct finale finale = {.run = finish};
-    static struct memory_listener directions = {.copied = copied};
-    if (!settings_flag(settings, SETTING_GPU_TIME))
-        return true;
-    host = runtime;
-    chosen = settings;
-    timers_init(finished);
-    pthread_atfork(NULL, NULL, after_fork);
-    finale_add(&finale);
-    return (memory_start(host, &directions)
-            && rules_observe_chosen(host, CUPATCH_INSIDE, choose_rule))
-        || tool_lacks_observer(SETTING_GPU_TIME, error);
-}
+const struct tool gpu_time_tool = {
+    .setting = SETTING_GPU_TIME,
+    .start = start,
+    .stop = stop,
+    .after_fork = after_fork,
+    .summary = summarize,
+    .calls = &calls,
+    .ending = ending,
+    .ended = ended,
+    .work_kinds = WORK_BIT(LAUNCH) | WORK_BIT(GRAPH) | WORK_BIT(COPY),
+    .work_begin = work_begin,
+    .work_end = work_end,
+};

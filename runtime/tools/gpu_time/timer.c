@@ -6,18 +6,14 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
-#include "gpu/driver.h"
-#include "tools/gpu_time/events.h"
 
 /* A launch looks at its own stream once this many wait there, and now and then at all of them. */
 #define BATCH 16
 #define LAUNCHES_PER_ROUND 256
 
-/* A direction that has not come with this many behind it is not coming. */
-#define MOST_HELD_UP 4096
-
 /* The driver gives times as floats, which are good to a few nanoseconds only over this long. */
 #define ANCHOR_LIFE_NS 50000000
+#define NS_PER_MS 1e6
 
 /* It stays with its timer for good. */
 struct timing {
@@ -25,7 +21,6 @@ struct timing {
     struct timer *timer;
     void *first_event;
     void *second_event;
-    const void *awaited_by; /* the thread that is about to give a copy's direction */
     uint64_t recorded_ns;
     uint64_t launch_ns;   /* how long the driver took to send a kernel */
     struct gpu_span span; /* until it is collected, its start is when the work was sent */
@@ -41,30 +36,51 @@ struct queue {
     struct timing *last;
 };
 
-/* One for each context handle. It is never freed. */
+/* It serves one context after another, and is never freed. */
 struct timer {
+    struct timer *next;
     pthread_mutex_t mutex;
-    void *context;
-    bool open;
-    uint64_t id;
-    int device;
+    void *_Atomic context; /* NULL while it serves none */
+    uint64_t id;           /* of the context that its events belong to, if it has any */
     unsigned launches;
     struct queue *queues; /* none is empty */
     struct timing *spare;
     void *anchor; /* an event that has happened, at about `anchor_ns` */
     uint64_t anchor_ns;
-    struct map loaded; /* kernel handles, to the value of `unloads` at which they were loaded */
 };
 
 static void (*pass_on)(const struct gpu_span *span);
-static struct map timers;
-static _Atomic uintptr_t unloads = 1;
+static struct timer *_Atomic timers;
 static _Atomic uint64_t missing;
-static _Thread_local struct timing *last_copy;
 
 void timers_init(void (*finished)(const struct gpu_span *span))
 {
     pass_on = finished;
+}
+
+/* Whether a launch returns only when its kernel has ended. */
+static bool launches_wait(void)
+{
+    static atomic_int answer;
+    if (answer == 0) {
+        const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+        answer = blocking && strtol(blocking, NULL, 10) != 0 ? 1 : -1;
+    }
+    return answer > 0;
+}
+
+static int event_elapsed(void *from, void *to, int64_t *nanoseconds)
+{
+    float milliseconds = 0;
+    int result = cuda.cuEventElapsedTime(&milliseconds, from, to);
+    *nanoseconds = (int64_t)(milliseconds * NS_PER_MS + (milliseconds < 0 ? -0.5 : 0.5));
+    return result;
+}
+
+static void event_destroy(void *event)
+{
+    if (event)
+        cuda.cuEventDestroy_v2(event);
 }
 
 /* ---- With the timer's mutex ---- */
@@ -78,8 +94,7 @@ static void place_in_time(struct timer *timer, struct timing *timing)
 {
     struct gpu_span *span = &timing->span;
     int64_t since = 0;
-    bool anchored =
-        timer->anchor && event_elapsed(timer->anchor, timing->first_event, &since) == EVENT_DONE;
+    bool anchored = timer->anchor && event_elapsed(timer->anchor, timing->first_event, &since) == 0;
     uint64_t guess = anchored ? timer->anchor_ns + (uint64_t)since : span->start_ns;
     uint64_t latest = clock_nanoseconds() - span->duration_ns;
     uint64_t start = guess < latest ? guess : latest;
@@ -109,7 +124,6 @@ static void leave_out_launch(struct timing *timing, uint64_t sent_ns)
 
 static void keep_spare(struct timer *timer, struct timing *timing)
 {
-    timing->awaited_by = NULL;
     timing->next = timer->spare;
     timer->spare = timing;
 }
@@ -132,17 +146,14 @@ static struct timing *take_first(struct queue *queue)
     return timing;
 }
 
-static void collect_queue(struct timer *timer, struct queue *queue, bool patient)
+static void collect_queue(struct timer *timer, struct queue *queue)
 {
     for (struct timing *timing = NULL; (timing = queue->first);) {
         int64_t duration = 0;
-        if (patient && timing->awaited_by && queue->length < MOST_HELD_UP)
+        int answer = event_elapsed(timing->first_event, timing->second_event, &duration);
+        if (answer == CUDA_ERROR_NOT_READY)
             return;
-        enum event_answer answer =
-            event_elapsed(timing->first_event, timing->second_event, &duration);
-        if (answer == EVENT_NOT_READY)
-            return;
-        if (answer == EVENT_DONE) {
+        if (answer == 0) {
             timing->span.duration_ns = duration > 0 ? (uint64_t)duration : 0;
             uint64_t sent_ns = timing->span.start_ns;
             place_in_time(timer, timing);
@@ -155,14 +166,14 @@ static void collect_queue(struct timer *timer, struct queue *queue, bool patient
 }
 
 /* One queue, or with NULL all. */
-static void collect(struct timer *timer, const struct queue *only, bool patient)
+static void collect(struct timer *timer, const struct queue *only)
 {
     if (!timer->queues)
         return;
     int mode = driver_relax_capture();
     for (struct queue **place = &timer->queues, *queue = NULL; (queue = *place);) {
         if (!only || queue == only)
-            collect_queue(timer, queue, patient);
+            collect_queue(timer, queue);
         if (queue->first) {
             place = &queue->next;
         } else {
@@ -188,19 +199,6 @@ static void empty_timer(struct timer *timer, bool context_lives)
     }
     event_destroy(context_lives ? timer->anchor : NULL);
     timer->anchor = NULL;
-    timer->open = false;
-    map_free(&timer->loaded);
-}
-
-static void keep_current(struct timer *timer)
-{
-    uint64_t id = events_context_id(timer->context);
-    if (timer->open && id == timer->id)
-        return;
-    empty_timer(timer, false);
-    timer->open = true;
-    timer->id = id;
-    timer->device = events_device_of(timer->context);
 }
 
 static struct queue *enqueue(struct timer *timer, struct timing *timing)
@@ -225,132 +223,110 @@ static struct queue *enqueue(struct timer *timer, struct timing *timing)
 
 /* ---- Without it ---- */
 
-static struct timer *timer_of(void *context)
+static struct timer *timer_of(struct context *context)
 {
-    struct timer *timer = map_get(&timers, (uintptr_t)context);
-    if (timer)
-        return timer;
-    runtime_lock();
-    if (!(timer = map_get(&timers, (uintptr_t)context)) && (timer = malloc(sizeof *timer))) {
-        *timer = (struct timer){.mutex = PTHREAD_MUTEX_INITIALIZER, .context = context};
-        map_put(&timers, (uintptr_t)context, timer);
+    void *_Atomic *slot = &context->object.slots[TOOL_GPU_TIME];
+    if (*slot)
+        return *slot;
+    global_lock();
+    struct timer *timer = timers;
+    while (timer && timer->context)
+        timer = timer->next;
+    if (!*slot && !timer && (timer = malloc(sizeof *timer))) {
+        *timer = (struct timer){timers, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        timers = timer;
     }
-    runtime_unlock();
-    return timer;
+    if (!*slot && timer) {
+        timer->context = context->object.handle;
+        *slot = timer;
+    }
+    global_unlock();
+    return *slot;
 }
 
-static bool record_first(struct timing *timing, const void *unloaded_kernel)
+/* A stream need not belong to the thread's current context. */
+static void create_events(struct timing *timing)
 {
-    void *context = timing->timer->context;
+    if (cuda.cuCtxPushCurrent_v2(timing->span.context) != 0)
+        return;
     int mode = driver_relax_capture();
-    if (unloaded_kernel)
-        events_load_kernel(context, unloaded_kernel);
-    if (!timing->first_event)
-        timing->first_event = event_create(context);
-    if (!timing->second_event)
-        timing->second_event = event_create(context);
-    timing->span.start_ns = clock_nanoseconds();
+    if (!timing->first_event && cuda.cuEventCreate(&timing->first_event, 0) != 0)
+        timing->first_event = NULL;
+    if (!timing->second_event && cuda.cuEventCreate(&timing->second_event, 0) != 0)
+        timing->second_event = NULL;
     driver_restore_capture(mode);
-    bool recorded = timing->first_event && timing->second_event
-                 && event_record(timing->first_event, timing->span.stream);
-    timing->recorded_ns = clock_nanoseconds();
-    return recorded;
+    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
-struct timing *timing_start(const struct gpu_span *span, const void *kernel)
+/* Code that cupatch does not follow may have ended the context, and its events with it. */
+struct timing *timing_start(const struct gpu_span *span, struct context *context)
 {
-    last_copy = NULL;
-    void *context = events_available() ? events_context_of(span->stream) : NULL;
-    struct timer *timer = context ? timer_of(context) : NULL;
+    struct timer *timer = driver_has(cuda.cuEventElapsedTime) ? timer_of(context) : NULL;
     if (!timer)
         return NULL;
-
+    uint64_t id = driver_context_id(span->context);
     pthread_mutex_lock(&timer->mutex);
-    keep_current(timer);
+    if (id != timer->id)
+        empty_timer(timer, false);
+    timer->id = id;
     struct timing *timing = take_spare(timer);
-    bool loaded = !kernel || (uintptr_t)map_get(&timer->loaded, (uintptr_t)kernel) == unloads;
-    if (!loaded)
-        map_put(&timer->loaded, (uintptr_t)kernel, (void *)unloads);
-    int device = timer->device;
     pthread_mutex_unlock(&timer->mutex);
     if (!timing)
         return NULL;
 
     timing->span = *span;
-    timing->span.context = context;
-    timing->span.device = device;
-    if (record_first(timing, loaded ? NULL : kernel))
-        return timing;
-    timing_end(timing, false, false);
-    return NULL;
+    if (!timing->first_event || !timing->second_event)
+        create_events(timing);
+    timing->span.start_ns = clock_nanoseconds();
+    bool recorded = timing->first_event && timing->second_event
+                 && cuda.cuEventRecord(timing->first_event, span->stream) == 0;
+    timing->recorded_ns = clock_nanoseconds();
+    if (!recorded)
+        timing_end(timing, false);
+    return recorded ? timing : NULL;
 }
 
-void timing_end(struct timing *timing, bool sent, bool is_copy)
+void timing_end(struct timing *timing, bool sent)
 {
     struct timer *timer = timing->timer;
-    bool starts_at_return =
-        timing->span.function->flags & CUPATCH_LAUNCH && !events_launches_wait();
+    bool starts_at_return = timing->span.function->flags & CUPATCH_LAUNCH && !launches_wait();
     timing->launch_ns = starts_at_return ? clock_nanoseconds() - timing->recorded_ns : 0;
-    bool recorded = sent && event_record(timing->second_event, timing->span.stream);
+    bool recorded = sent && cuda.cuEventRecord(timing->second_event, timing->span.stream) == 0;
     missing += sent;
-    last_copy = is_copy ? timing : NULL;
 
     pthread_mutex_lock(&timer->mutex);
-    timing->awaited_by = is_copy ? &last_copy : NULL;
     const struct queue *queue = recorded ? enqueue(timer, timing) : NULL;
     if (!queue)
         keep_spare(timer, timing);
     else if (++timer->launches % LAUNCHES_PER_ROUND == 0)
-        collect(timer, NULL, true);
+        collect(timer, NULL);
     else if (queue->length >= BATCH)
-        collect(timer, queue, true);
+        collect(timer, queue);
     pthread_mutex_unlock(&timer->mutex);
 }
 
-void timing_set_direction(enum copy_direction direction)
+void timers_collect(void)
 {
-    struct timing *timing = last_copy;
-    if (!timing)
+    for (struct timer *timer = timers; timer; timer = timer->next) {
+        pthread_mutex_lock(&timer->mutex);
+        collect(timer, NULL);
+        pthread_mutex_unlock(&timer->mutex);
+    }
+}
+
+void timer_close(struct context *context, bool has_gone)
+{
+    struct timer *timer = context->object.slots[TOOL_GPU_TIME];
+    if (!timer)
         return;
-    last_copy = NULL;
-    pthread_mutex_lock(&timing->timer->mutex);
-    if (timing->awaited_by == &last_copy) {
-        timing->span.direction = direction;
-        timing->awaited_by = NULL;
-    }
-    pthread_mutex_unlock(&timing->timer->mutex);
-}
-
-void timers_collect(bool patient)
-{
-    struct timer *timer = NULL;
-    for (size_t cursor = 0; (timer = map_next(&timers, &cursor, NULL));) {
-        pthread_mutex_lock(&timer->mutex);
-        collect(timer, NULL, patient);
-        pthread_mutex_unlock(&timer->mutex);
-    }
-}
-
-void timers_close(const void *context, int device)
-{
-    struct timer *timer = NULL;
-    for (size_t cursor = 0; (timer = map_next(&timers, &cursor, NULL));) {
-        pthread_mutex_lock(&timer->mutex);
-        bool meant =
-            context ? timer->context == context : device == EVERY_DEVICE || timer->device == device;
-        if (meant && timer->open) {
-            bool lives = events_context_id(timer->context) == timer->id;
-            if (lives)
-                collect(timer, NULL, false);
-            empty_timer(timer, lives);
-        }
-        pthread_mutex_unlock(&timer->mutex);
-    }
-}
-
-void timers_forget_kernels(void)
-{
-    unloads++;
+    pthread_mutex_lock(&timer->mutex);
+    bool lives = !has_gone && driver_context_id(timer->context) == timer->id;
+    if (lives)
+        collect(timer, NULL);
+    empty_timer(timer, lives);
+    if (has_gone)
+        timer->context = NULL;
+    pthread_mutex_unlock(&timer->mutex);
 }
 
 uint64_t timers_missing(void)
@@ -360,7 +336,6 @@ uint64_t timers_missing(void)
 
 void timers_after_fork(void)
 {
-    timers = (struct map){NULL};
+    timers = NULL;
     missing = 0;
-    last_copy = NULL;
 }

@@ -1,41 +1,42 @@
-/* Allocations of every kind, and the end of a context, which frees them. */
-#include <string.h>
-
-#include "base/map.h"
-#include "tools/record/code.h"
-#include "tools/record/shared.h"
-
-static struct map primary_contexts; /* by device, plus one */
+/* Allocations of every kind. Host memory enters the recording once the device can reach it. */
+#include "tools/record/host_visible.h"
 
 static struct record_memory describe(const struct recorded_call *current, uint64_t address)
 {
-    bool ordered = field_parameter(current->call, "hStream").type != NULL;
-    uint64_t stream = ordered ? stream_of_call(current) : 0;
-    bool captured = ordered && stream_captures(stream);
+    bool ordered = parameter_with(current->call->function, ROLE_STREAM) != NO_PARAMETER;
     return (struct record_memory){
         .address = address,
-        .kind = captured ? MEMORY_GRAPH : (ordered ? MEMORY_POOL : MEMORY_DEVICE),
-        .context = ordered ? 0 : current->context,
-        .stream = stream,
-        .flags = captured ? RECORD_CAPTURED : 0,
+        .kind = current->captured ? MEMORY_GRAPH : (ordered ? MEMORY_POOL : MEMORY_DEVICE),
+        .context = ordered ? 0 : context_named(current->context),
+        .stream = ordered ? current->stream : 0,
+        .flags = current->captured ? RECORD_CAPTURED : 0,
     };
+}
+
+static void add_region(uint64_t address, enum region_kind kind)
+{
+    struct allocation *allocation = allocation_at(address);
+    if (allocation)
+        host_visible_add(allocation, address, allocation->bytes, kind);
 }
 
 void allocate_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    struct record_memory memory = describe(current, field_number(output_field(call, 0)));
-    bool pitched = field_parameter(call, "pPitch").type != NULL;
-    memory.size = pitched ? field_number(output_field(call, 1)) * number_argument(call, 3)
-                          : number_argument(call, 1);
-    if (!memory.address || memory.size == 0)
+    uint64_t address = field_number(output_field(call, 0));
+    struct record_memory memory = describe(current, address);
+    const struct allocation *allocation = current->captured ? NULL : allocation_at(address);
+    memory.size = allocation ? allocation->bytes : number_in_role(call, ROLE_SIZE);
+    if (!address || memory.size == 0)
         return;
 
     bool from_own_pool = memory.kind == MEMORY_POOL && field_parameter(call, "pool").type;
-    if (from_own_pool && address_attribute(memory.address, ADDRESS_IS_MANAGED))
-        shared_add(memory.address, memory.size, REGION_MANAGED, 0);
-    else if (from_own_pool && address_attribute(memory.address, ADDRESS_MEMORY_TYPE) == TYPE_HOST)
-        shared_add(memory.address, memory.size, REGION_PINNED, 0);
+    if (from_own_pool && unlocked(address_attribute(address, CU_POINTER_ATTRIBUTE_IS_MANAGED)))
+        add_region(address, REGION_MANAGED);
+    else if (from_own_pool
+             && unlocked(address_attribute(address, CU_POINTER_ATTRIBUTE_MEMORY_TYPE))
+                    == CU_MEMORYTYPE_HOST)
+        add_region(address, REGION_PINNED);
     else
         emit(RECORD_ALLOCATE, &memory, sizeof memory, NULL, 0);
 }
@@ -43,56 +44,32 @@ void allocate_exit(struct recorded_call *current)
 void allocate_host_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    bool registers = field_parameter(call, "p").type != NULL;
-    bool managed = field_parameter(call, "dptr").type != NULL;
-    uint64_t address = registers ? number_argument(call, 0) : field_number(output_field(call, 0));
-    if (address && number_argument(call, 1) > 0)
-        shared_add(address, number_argument(call, 1), managed ? REGION_MANAGED : REGION_PINNED,
-                   current->context);
+    enum meaning meaning = meaning_of(call->function);
+    if (number_in_role(call, ROLE_SIZE) > 0)
+        add_region(meaning == MEANING_REGISTERS_HOST ? number_argument(call, 0)
+                                                     : field_number(output_field(call, 0)),
+                   meaning == MEANING_ALLOCATES_MANAGED ? REGION_MANAGED : REGION_PINNED);
+}
+
+/* A region goes with its allocation. */
+void free_enter(struct recorded_call *current)
+{
+    current->frees_region = host_visible_find(number_argument(current->call, 0)) != NULL;
 }
 
 void free_exit(struct recorded_call *current)
 {
-    uint64_t address = number_argument(current->call, 0);
-    if (address && !shared_remove(address)) {
-        struct record_memory memory = describe(current, address);
+    struct record_memory memory = describe(current, number_argument(current->call, 0));
+    if (memory.address && !current->frees_region)
         emit(RECORD_FREE, &memory, sizeof memory, NULL, 0);
-    }
 }
 
 void show_host_exit(struct recorded_call *current)
 {
     uint64_t address = number_argument(current->call, 1);
-    struct region *region = shared_find(address);
+    struct region *region = host_visible_find(address);
     if (field_number(output_field(current->call, 0)) != address)
         emit_gap(0, "registered memory has another address on the device");
     else if (region)
-        shared_expose(region, TO_ALL);
-}
-
-static void end_context(uint64_t context)
-{
-    if (!context)
-        return;
-    emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
-    modules_end_context(context);
-    shared_end_context(context);
-    emit_value(RECORD_CONTEXT_END, context);
-}
-
-void context_exit(struct recorded_call *current)
-{
-    const struct cupatch_call *call = current->call;
-    unsigned flags = 0;
-    int active = 1;
-    if (field_parameter(call, "pctx").type) {
-        map_put(&primary_contexts, number_argument(call, 1) + 1,
-                (void *)field_number(output_field(call, 0)));
-    } else if (field_parameter(call, "ctx").type) {
-        end_context(number_argument(call, 0));
-    } else {
-        ask("cuDevicePrimaryCtxGetState", number_argument(call, 0), AT(flags), AT(active));
-        if (!active || strcmp(call->function->name, "cuDevicePrimaryCtxReset") == 0)
-            end_context((uintptr_t)map_get(&primary_contexts, number_argument(call, 0) + 1));
-    }
+        host_visible_expose(region, TO_ALL);
 }

@@ -1,16 +1,13 @@
 /*
  * Host callbacks. Their code cannot be replayed, but their effects can: the recorder wraps each, to
- * learn when it runs and to see what it does to shared memory.
+ * learn when it runs and to see what it does to host-visible memory.
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/record/recorder.h"
-#include "tools/record/shared.h"
+#include "tools/record/host_visible.h"
 
-#define HOST_NODE 3
-
-struct callback {
+struct wrapped_callback {
     void (*code)(void);
     void *data;
     uint64_t stream;
@@ -27,25 +24,25 @@ bool callbacks_pending(void)
 
 uint64_t host_node_id(uint64_t data)
 {
-    return ((const struct callback *)data)->id;
+    return ((const struct wrapped_callback *)data)->id;
 }
 
 /* The callback may tell other threads that the stream has come this far. */
-static bool before(const struct callback *callback)
+static bool before(const struct wrapped_callback *callback)
 {
     recorder_lock();
     if (!callback->id)
         emit_value(RECORD_WAIT, callback->stream);
-    bool in_step = callback->id && shared_begin_callback(callback->id);
+    bool synchronous = callback->id && host_visible_begin_callback(callback->id);
     recorder_unlock();
-    return in_step;
+    return synchronous;
 }
 
-static void after(struct callback *callback, bool in_step)
+static void after(struct wrapped_callback *callback, bool synchronous)
 {
     recorder_lock();
-    if (in_step)
-        shared_end_callback();
+    if (synchronous)
+        host_visible_end_callback();
     if (!callback->id) {
         pending--;
         free(callback);
@@ -55,25 +52,26 @@ static void after(struct callback *callback, bool in_step)
 
 static void run_function(void *data)
 {
-    struct callback *callback = data;
-    bool in_step = before(callback);
+    struct wrapped_callback *callback = data;
+    bool synchronous = before(callback);
     ((void (*)(void *))callback->code)(callback->data);
-    after(callback, in_step);
+    after(callback, synchronous);
 }
 
 static void run_stream_callback(void *stream, int status, void *data)
 {
-    struct callback *callback = data;
-    bool in_step = before(callback);
+    struct wrapped_callback *callback = data;
+    bool synchronous = before(callback);
     ((void (*)(void *, int, void *))callback->code)(stream, status, callback->data);
-    after(callback, in_step);
+    after(callback, synchronous);
 }
 
-static struct callback *wrap(struct field code, struct field data, bool is_node, uintptr_t runner)
+static struct wrapped_callback *wrap(struct field code, struct field data, bool is_node,
+                                     uintptr_t runner)
 {
-    struct callback *callback = field_number(code) ? malloc(sizeof *callback) : NULL;
+    struct wrapped_callback *callback = field_number(code) ? malloc(sizeof *callback) : NULL;
     if (callback) {
-        *callback = (struct callback){
+        *callback = (struct wrapped_callback){
             .code = (void (*)(void))field_number(code),
             .data = (void *)field_number(data),
             .id = is_node ? recorder_new_id() : 0,
@@ -90,17 +88,15 @@ static struct callback *wrap(struct field code, struct field data, bool is_node,
 void callback_enter(struct recorded_call *current)
 {
     struct cupatch_call *call = current->call;
-    uint64_t stream = stream_of_call(current);
     bool has_status = field_parameter(call, "callback").type != NULL;
-    bool captured = stream_captures(stream);
     uint64_t kept[] = {number_argument(call, 1), number_argument(call, 2)};
-    struct callback *callback =
-        wrap(field_argument(call, 1), field_argument(call, 2), captured,
+    struct wrapped_callback *callback =
+        wrap(field_argument(call, 1), field_argument(call, 2), current->captured,
              has_status ? (uintptr_t)run_stream_callback : (uintptr_t)run_function);
     current->dropped = !callback;
     if (callback) {
-        callback->stream = stream;
-        current->callback = (struct record_callback){stream, callback->id};
+        callback->stream = current->stream;
+        current->callback = (struct record_callback){current->stream, callback->id};
         memcpy(current->kept, kept, sizeof kept);
         current->wrapper = callback;
     }
@@ -119,7 +115,8 @@ void host_node_enter(struct recorded_call *current)
 {
     struct field pointer = field_parameter(current->call, "nodeParams");
     struct field node = pointer.type ? field_doubted(pointer) : pointer;
-    bool is_general = field_member(node, "host").type && number_member(node, "type") == HOST_NODE;
+    bool is_general =
+        field_member(node, "host").type && number_member(node, "type") == CU_GRAPH_NODE_TYPE_HOST;
     if (!node.type || (!is_general && !field_member(node, "fn").type))
         return;
     node.bytes = memcpy(&current->node, node.bytes, node.type->size);

@@ -3,19 +3,12 @@
 #include <string.h>
 
 #include "api/table.h"
-#include "gpu/call_walk.h"
-#include "tools/record/code.h"
-#include "tools/record/shared.h"
+#include "cuda/call_walk.h"
+#include "tools/record/host_visible.h"
 
-#define DEVICE_LOCATION 1
-#define EMPTY_NODE 5
-#define ALLOCATION_NODE 10
-#define FREE_NODE 11
-#define CAPTURE_INVALIDATED 901
-#define CAPTURE_UNJOINED 904
 #define MEMORY_NODE_ARGUMENTS 4 /* those that it has in common with an empty node */
 
-typedef bool visitor(struct call_walk *walk, const struct spot *spot);
+typedef bool visitor(struct call_walk *walk, const struct argument_ref *ref);
 
 /* Gives the offset that stands for a pointer to the bytes. */
 static uint64_t append_block(struct buffer *image, const void *bytes, uint64_t size)
@@ -27,73 +20,83 @@ static uint64_t append_block(struct buffer *image, const void *bytes, uint64_t s
     return offset;
 }
 
-static bool visit_handle(struct call_walk *walk, const struct spot *spot)
+static bool visit_handle(struct call_walk *walk, const struct argument_ref *ref)
 {
     struct recorded_call *current = walk->context;
-    uint64_t handle = field_number(spot->value);
-    if (spot_is(spot, "CUstream") && !spot->output) {
-        handle = stream_named(current, handle);
-    } else if (spot_is(spot, "CUfunction")) {
-        const struct recorded_kernel *kernel = kernel_use(current, handle);
-        handle = kernel ? kernel_id(kernel) : 0;
-    } else if (spot_is(spot, "CUmodule")) {
-        struct recorded_module *module = module_find(handle);
+    uint64_t handle = field_number(ref->value);
+    if (ref_is(ref, "CUstream") && !ref->output) {
+        handle = stream_named(current, (void *)handle);
+    } else if (ref_is(ref, "CUfunction")) {
+        const struct parameter_layout *layout = NULL;
+        handle = kernel_use(current, unlocked(kernel_of_handle((void *)handle)), &layout);
+    } else if (ref_is(ref, "CUmodule")) {
+        struct recorded_module *module = module_recorded(object_of(KIND_MODULE, (void *)handle));
         handle = module ? module_use(current, module) : 0;
     }
-    field_store(spot->value, handle);
-    return handle || !(spot_is(spot, "CUfunction") || spot_is(spot, "CUmodule"));
+    field_store(ref->value, handle);
+    return handle || !(ref_is(ref, "CUfunction") || ref_is(ref, "CUmodule"));
+}
+
+/* Such a call runs synchronously, unless it is captured. */
+static bool accesses_memory(enum meaning meaning)
+{
+    return meaning == MEANING_SETS_MEMORY || meaning == MEANING_ACCESSES_MEMORY
+        || meaning == MEANING_WAITS_FOR_VALUE || meaning == MEANING_LAUNCHES;
 }
 
 /* A texture may be read by any kernel. */
-static bool visit_address(struct call_walk *walk, const struct spot *spot)
+static bool visit_address(struct call_walk *walk, const struct argument_ref *ref)
 {
     const struct recorded_call *current = walk->context;
-    struct region *region = shared_find(field_number(spot->value));
-    bool of_graph = strstr(current->call->function->name, "Graph") != NULL;
-    if (region && !current->in_step)
-        shared_expose(region, of_graph || current->class->kind == CALL_ACCESS ? TO_GRAPHS : TO_ALL);
+    struct region *region = host_visible_find(field_number(ref->value));
+    enum meaning meaning = meaning_of(current->call->function);
+    bool only_graphs =
+        has_trait(current->call->function, TRAIT_OF_GRAPH) || accesses_memory(meaning);
+    if (region && !current->synchronous)
+        host_visible_expose(region, only_graphs ? TO_GRAPHS : TO_ALL);
     return true;
 }
 
-static bool visit_target(struct call_walk *walk, const struct spot *spot)
+static bool visit_target(struct call_walk *walk, const struct argument_ref *ref)
 {
     struct recorded_call *current = walk->context;
-    const void *target = (const void *)field_number(spot->value);
+    const void *target = (const void *)field_number(ref->value);
     if (!target)
         return true;
-    uint64_t count = spot_count(spot);
+    uint64_t count = ref_count(ref);
     struct buffer copy = {0};
-    buffer_append(&copy, target, count * spot_element_size(spot));
+    buffer_append(&copy, target, count * ref_element_size(ref));
     bool walked =
-        !copy.failed && (spot->role == SPOT_LENT || walk_elements(walk, spot, copy.data, count));
-    field_store(spot->value, append_block(&current->bytes, copy.data, copy.size));
+        !copy.failed && (ref->role == REF_LENT || walk_elements(walk, ref, copy.data, count));
+    field_store(ref->value, append_block(&current->bytes, copy.data, copy.size));
     buffer_free(&copy);
     return walked;
 }
 
-static bool visit_text(struct call_walk *walk, const struct spot *spot)
+static bool visit_text(struct call_walk *walk, const struct argument_ref *ref)
 {
     struct recorded_call *current = walk->context;
-    const char *text = (const char *)field_number(spot->value);
+    const char *text = (const char *)field_number(ref->value);
     if (text)
-        field_store(spot->value, append_block(&current->bytes, text, strlen(text)));
+        field_store(ref->value, append_block(&current->bytes, text, strlen(text)));
     return true;
 }
 
-static bool visit_kernel_node(struct call_walk *walk, const struct spot *spot)
+static bool visit_kernel_node(struct call_walk *walk, const struct argument_ref *ref)
 {
     struct recorded_call *current = walk->context;
-    struct field node = spot->value;
+    struct field node = ref->value;
     uint64_t handle = number_member(node, "func");
-    const struct recorded_kernel *kernel =
-        kernel_use(current, handle ? handle : number_member(node, "kern"));
+    handle = handle ? handle : number_member(node, "kern");
+    const struct parameter_layout *layout = NULL;
+    uint64_t kernel = kernel_use(current, unlocked(kernel_of_handle((void *)handle)), &layout);
     struct buffer packed = {0};
     bool known = kernel
-              && kernel_pack(kernel, (void *const *)number_member(node, "kernelParams"),
-                             (void *const *)number_member(node, "extra"), &packed);
+              && parameters_pack(&packed, layout, (void **)number_member(node, "kernelParams"),
+                                 (void **)number_member(node, "extra"));
     if (known) {
-        shared_expose_pointers(packed.data, packed.size, TO_GRAPHS);
-        field_store(field_member(node, "func"), kernel_id(kernel));
+        host_visible_expose_pointers(packed.data, packed.size, TO_GRAPHS);
+        field_store(field_member(node, "func"), kernel);
         field_store(field_member(node, "kernelParams"),
                     append_block(&current->bytes, packed.data, packed.size));
     }
@@ -101,19 +104,19 @@ static bool visit_kernel_node(struct call_walk *walk, const struct spot *spot)
     return known;
 }
 
-static bool visit_host_node(struct call_walk *walk, const struct spot *spot)
+static bool visit_host_node(struct call_walk *walk, const struct argument_ref *ref)
 {
     (void)walk;
-    struct field data = field_member(spot->value, "userData");
-    field_store(field_member(spot->value, "fn"), 0);
+    struct field data = field_member(ref->value, "userData");
+    field_store(field_member(ref->value, "fn"), 0);
     field_store(data, host_node_id(field_number(data)));
     return true;
 }
 
-static bool visit_copy_node(struct call_walk *walk, const struct spot *spot)
+static bool visit_copy_node(struct call_walk *walk, const struct argument_ref *ref)
 {
-    copy_share_node(spot->value);
-    return walk_members(walk, spot);
+    copy_expose_node(ref->value.bytes);
+    return walk_members(walk, ref);
 }
 
 static void emit_graph_memory(struct field node)
@@ -127,61 +130,61 @@ static void emit_graph_memory(struct field node)
         emit(RECORD_ALLOCATE, &memory, sizeof memory, NULL, 0);
 }
 
-/* Replay keeps a graph's memory in place, so a node that allocates or frees becomes an empty one.
- */
-static bool visit_any_node(struct call_walk *walk, const struct spot *spot)
+/* Replay keeps a graph's memory in place, so a node that allocates or frees becomes an
+ * empty one. */
+static bool visit_any_node(struct call_walk *walk, const struct argument_ref *ref)
 {
-    uint64_t type = number_member(spot->value, "type");
-    if (type == ALLOCATION_NODE)
-        emit_graph_memory(field_member(spot->value, "alloc"));
-    if (type == ALLOCATION_NODE || type == FREE_NODE) {
-        memset(spot->value.bytes, 0, spot->value.type->size);
-        field_store(field_member(spot->value, "type"), EMPTY_NODE);
+    uint64_t type = number_member(ref->value, "type");
+    if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        emit_graph_memory(field_member(ref->value, "alloc"));
+    if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
+        memset(ref->value.bytes, 0, ref->value.type->size);
+        field_store(field_member(ref->value, "type"), CU_GRAPH_NODE_TYPE_EMPTY);
     }
-    return walk_members(walk, spot);
+    return walk_members(walk, ref);
 }
 
-static bool visit_location(struct call_walk *walk, const struct spot *spot)
+static bool visit_location(struct call_walk *walk, const struct argument_ref *ref)
 {
     const struct recorded_call *current = walk->context;
-    if (number_member(spot->value, "type") == DEVICE_LOCATION)
-        recorder_accepts_device((int)number_member(spot->value, "id"));
-    else if (strcmp(current->call->function->name, "cuMemSetAccess") == 0)
+    if (number_member(ref->value, "type") == CU_MEM_LOCATION_TYPE_DEVICE)
+        recorder_accepts_device((int)number_member(ref->value, "id"));
+    else if (meaning_of(current->call->function) == MEANING_SETS_ACCESS)
         emit_gap(0, "cuMemSetAccess opens mapped memory to the host");
     return true;
 }
 
-static bool visit_spare(struct call_walk *walk, const struct spot *spot)
+static bool visit_spare(struct call_walk *walk, const struct argument_ref *ref)
 {
     (void)walk;
-    field_store(spot->value, 0);
+    field_store(ref->value, 0);
     return true;
 }
 
-static bool visit_strange(struct call_walk *walk, const struct spot *spot)
+static bool visit_strange(struct call_walk *walk, const struct argument_ref *ref)
 {
     (void)walk;
-    return spot->value.type->kind == CUPATCH_POINTER && !field_number(spot->value);
+    return ref->value.type->kind == CUPATCH_POINTER && !field_number(ref->value);
 }
 
-static bool visit(struct call_walk *walk, const struct spot *spot)
+static bool visit(struct call_walk *walk, const struct argument_ref *ref)
 {
-    static visitor *const visitors[SPOT_ROLE_COUNT] = {
-        [SPOT_HANDLE] = visit_handle,
-        [SPOT_ADDRESS] = visit_address,
-        [SPOT_TARGET] = visit_target,
-        [SPOT_LENT] = visit_target,
-        [SPOT_TEXT] = visit_text,
-        [SPOT_STRUCT] = walk_members,
-        [SPOT_KERNEL_NODE] = visit_kernel_node,
-        [SPOT_HOST_NODE] = visit_host_node,
-        [SPOT_COPY_NODE] = visit_copy_node,
-        [SPOT_ANY_NODE] = visit_any_node,
-        [SPOT_LOCATION] = visit_location,
-        [SPOT_SPARE] = visit_spare,
-        [SPOT_STRANGE] = visit_strange,
+    static visitor *const visitors[REF_ROLE_COUNT] = {
+        [REF_HANDLE] = visit_handle,
+        [REF_ADDRESS] = visit_address,
+        [REF_TARGET] = visit_target,
+        [REF_LENT] = visit_target,
+        [REF_TEXT] = visit_text,
+        [REF_STRUCT] = walk_members,
+        [REF_KERNEL_NODE] = visit_kernel_node,
+        [REF_HOST_NODE] = visit_host_node,
+        [REF_COPY_NODE] = visit_copy_node,
+        [REF_ANY_NODE] = visit_any_node,
+        [REF_LOCATION] = visit_location,
+        [REF_SPARE] = visit_spare,
+        [REF_STRANGE] = visit_strange,
     };
-    return visitors[spot->role](walk, spot);
+    return visitors[ref->role](walk, ref);
 }
 
 bool described_attributes(struct recorded_call *current, size_t count)
@@ -201,7 +204,7 @@ static void take_arguments(const struct cupatch_call *call, const struct cupatch
 static void emit_call(struct recorded_call *current, const struct cupatch_function *function)
 {
     struct record_call record = {emit_name(function->symbol), current->call->result, {0}};
-    uint64_t originals[RECORD_MOST_ARGUMENTS] = {0};
+    uint64_t originals[RECORD_MAX_ARGUMENTS] = {0};
     take_arguments(current->call, function, originals);
     memcpy(record.arguments, originals, sizeof originals);
 
@@ -215,45 +218,50 @@ static void emit_call(struct recorded_call *current, const struct cupatch_functi
              current->bytes.data, current->bytes.size);
 }
 
-static bool find_shared(struct call_walk *walk, const struct spot *spot)
+static bool find_host_visible(struct call_walk *walk, const struct argument_ref *ref)
 {
     struct region *region =
-        spot->role == SPOT_ADDRESS ? shared_find(field_number(spot->value)) : NULL;
+        ref->role == REF_ADDRESS ? host_visible_find(field_number(ref->value)) : NULL;
     struct recorded_call *current = walk->context;
-    const char *name = current->call->function->name;
-    if (region && (strstr(name, "Wait") || (walk->selection && strstr(walk->selection, "WAIT"))))
-        return emit_gap(RECORD_STOPS, "%s waits for a write to host memory", name);
+    const struct cupatch_function *function = current->call->function;
+    if (region
+        && (meaning_of(function) == MEANING_WAITS_FOR_VALUE
+            || (walk->selection && strstr(walk->selection, "WAIT"))))
+        return emit_gap(RECORD_STOPS, "%s waits for a write to host memory", function->name);
     if (region) {
-        shared_expose(region, TO_THIS_CALL);
-        current->in_step = true;
+        host_visible_expose(region, TO_THIS_CALL);
+        current->synchronous = true;
     }
-    if (spot->role == SPOT_TARGET && field_number(spot->value))
-        return walk_elements(walk, spot, (void *)field_number(spot->value), spot_count(spot));
-    return spot->role != SPOT_STRUCT || walk_members(walk, spot);
+    if (ref->role == REF_TARGET && field_number(ref->value))
+        return walk_elements(walk, ref, (void *)field_number(ref->value), ref_count(ref));
+    return ref->role != REF_STRUCT || walk_members(walk, ref);
 }
 
 /* A memset reaches only what it names; an old-style launch reaches whatever any kernel can. */
 void described_enter(struct recorded_call *current)
 {
     const struct cupatch_function *function = current->call->function;
-    uint64_t stream = stream_of_call(current);
-    uint64_t arguments[RECORD_MOST_ARGUMENTS] = {0};
+    if (!accesses_memory(meaning_of(function))) {
+        host_node_enter(current);
+        return;
+    }
+    uint64_t arguments[RECORD_MAX_ARGUMENTS] = {0};
     take_arguments(current->call, function, arguments);
-    struct call_walk walk = {.visit = find_shared, .context = current};
-    bool runs = !stream_captures(stream) && walk_arguments(&walk, function, arguments, arguments);
-    current->in_step = runs && (current->in_step || function->flags & CUPATCH_LAUNCH)
-                    && shared_begin_step(stream, false);
+    struct call_walk walk = {.visit = find_host_visible, .context = current};
+    bool runs = !current->captured && walk_arguments(&walk, function, arguments, arguments);
+    current->synchronous = runs && (current->synchronous || function->flags & CUPATCH_LAUNCH)
+                        && host_visible_begin_step(current->stream, false);
 }
 
 void described_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    enum call_kind kind = current->class->kind;
-    if (kind == CALL_END_CAPTURE && call->result != 0
-        && (call->result != CAPTURE_INVALIDATED && call->result != CAPTURE_UNJOINED))
+    enum meaning meaning = meaning_of(call->function);
+    if (meaning == MEANING_ENDS_CAPTURE && call->result != 0
+        && (call->result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+            && call->result != CUDA_ERROR_STREAM_CAPTURE_UNJOINED))
         return;
-    streams_count_capture((kind == CALL_BEGIN_CAPTURE) - (kind == CALL_END_CAPTURE));
-    if (kind == CALL_MAP) {
+    if (meaning == MEANING_MAPS) {
         struct record_memory range = {
             .address = number_argument(call, 0),
             .size = number_argument(call, 1),
@@ -262,8 +270,8 @@ void described_exit(struct recorded_call *current)
         emit(RECORD_ALLOCATE, &range, sizeof range, NULL, 0);
     }
     emit_call(current, call->function);
-    if (current->in_step)
-        shared_finish_step(stream_of_call(current));
+    if (current->synchronous)
+        host_visible_finish_step(current->stream);
 }
 
 void memory_node_exit(struct recorded_call *current)

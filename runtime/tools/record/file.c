@@ -1,5 +1,4 @@
 /* The recording's file, and the records that any handler may write. */
-#include "tools/record/file.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -7,13 +6,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "base/map.h"
-#include "tools/output.h"
+#include "tools/output/output.h"
 #include "tools/record/recorder.h"
 
 #define OWNER_ONLY 0600
-#define COMPUTE_CAPABILITY_MAJOR 75
-#define COMPUTE_CAPABILITY_MINOR 76
 
 static struct output output;
 
@@ -145,7 +141,7 @@ uint64_t emit_name(const char *text)
 
 void emit_result(uint64_t result)
 {
-    if (call_result_is_fault(result)) {
+    if (driver_error_is_fault((int)result)) {
         emit_value(RECORD_FAULT, result);
         file.faulted = true;
     }
@@ -156,17 +152,15 @@ uint64_t recorder_new_id(void)
     return ++file.last_id;
 }
 
-static void describe_device(unsigned device)
+static void describe_device(int device)
 {
     char name[256] = "";
-    unsigned major = 0;
-    unsigned minor = 0;
-    unsigned version = 0;
-    ask("cuDeviceGetName", AT(name), sizeof name - 1, device);
-    ask("cuDeviceGetAttribute", AT(major), COMPUTE_CAPABILITY_MAJOR, device);
-    ask("cuDeviceGetAttribute", AT(minor), COMPUTE_CAPABILITY_MINOR, device);
-    ask("cuDriverGetVersion", AT(version));
-    struct record_device record = {major * 10 + minor, version};
+    int version = 0;
+    recorder_unlock();
+    cuda.cuDeviceGetName(name, sizeof name - 1, device);
+    cuda.cuDriverGetVersion(&version);
+    struct record_device record = {driver_architecture(device), (unsigned)version};
+    recorder_lock();
     emit(RECORD_DEVICE, &record, sizeof record, name, strlen(name));
 }
 
@@ -175,7 +169,7 @@ bool recorder_accepts_device(int device)
     if (!file.has_device) {
         file.has_device = true;
         file.device = device;
-        describe_device((unsigned)device);
+        describe_device(device);
     }
     return device == file.device || emit_gap(0, "device %d is a second device", device);
 }

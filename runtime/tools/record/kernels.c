@@ -2,181 +2,83 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/map.h"
-#include "gpu/graphs.h"
-#include "gpu/kernels.h"
-#include "tools/record/code.h"
-#include "tools/record/shared.h"
+#include "tools/record/host_visible.h"
 
-/* In a launch's `extra`, as CU_LAUNCH_PARAM_*. */
-#define EXTRA_BUFFER 1
-#define EXTRA_SIZE 2
-#define INVALID_VALUE 1
-
-struct place {
-    size_t offset, size;
-};
-
+/* In the slot of a function. */
 struct recorded_kernel {
     struct recorded_module *module;
-    uint64_t function;
-    uint64_t context;
-    uint64_t attribute_epoch;
+    uint64_t module_id; /* a library gets a new one after its context has ended */
+    const struct parameter_layout *layout;
+    unsigned long attribute_changes;
     struct record_attributes attributes;
-    struct buffer places;
-    size_t parameter_bytes;
 };
 
-static struct map kernels;
-static struct map settings; /* the last value of each handle's attribute, plus one */
-static uint64_t attribute_epoch = 1;
-
-static void kernel_free(struct recorded_kernel *kernel)
+/* Without the lock. A function that came from a CUkernel need not be asked for its module. */
+static const struct module *ask_about(struct kernel *function)
 {
-    if (kernel)
-        buffer_free(&kernel->places);
-    free(kernel);
-}
-
-void kernels_forget(const struct recorded_module *module)
-{
-    size_t cursor = 0;
-    uintptr_t handle = 0;
-    for (struct recorded_kernel *each = NULL; (each = map_next(&kernels, &cursor, &handle));) {
-        if (each->module == module) {
-            map_put(&kernels, handle, NULL);
-            kernel_free(each);
-        }
-    }
-    map_free(&settings);
-    settings = (struct map){0};
-}
-
-static bool learn_places(struct recorded_kernel *kernel)
-{
-    for (struct place place = {0};;) {
-        size_t index = kernel->places.size / sizeof place;
-        int result =
-            ask("cuFuncGetParamInfo", kernel->function, index, AT(place.offset), AT(place.size));
-        if (result != 0)
-            return result == INVALID_VALUE && !kernel->places.failed;
-        buffer_append(&kernel->places, &place, sizeof place);
-        if (kernel->parameter_bytes < place.offset + place.size)
-            kernel->parameter_bytes = place.offset + place.size;
-    }
-}
-
-/* Some libraries launch handles that no public call returned, so the driver is asked. */
-static bool identify(struct recorded_kernel *kernel, uint64_t handle)
-{
-    uint64_t owner = 0;
-    bool is_kernel = ask("cuKernelGetFunction", AT(kernel->function), handle) == 0;
-    if (!is_kernel)
-        kernel->function = handle;
-    if (!module_find(handle) && is_kernel)
-        ask("cuKernelGetLibrary", AT(owner), handle);
-    else if (!module_find(handle))
-        ask("cuFuncGetModule", AT(owner), handle);
-    if (!learn_places(kernel))
-        return false;
-    kernel->module = module_find(owner ? owner : handle);
-    return kernel->module != NULL;
-}
-
-static struct recorded_kernel *learn(const struct recorded_call *current, uint64_t handle)
-{
-    struct recorded_kernel *kernel = calloc(1, sizeof *kernel);
-    recorder_unlock();
-    const char *name = kernel_name((const void *)handle, HANDLE_OF_DRIVER);
-    recorder_lock();
-    if (!kernel || !name || !identify(kernel, handle) || !map_put(&kernels, handle, kernel)) {
-        kernel_free(kernel);
+    if (kernel_of_handle(function->object.handle) != function || !function->name
+        || !kernel_parameters(function))
         return NULL;
+    return kernel_module(function->library_kernel ? function->library_kernel : function);
+}
+
+static struct recorded_kernel *learn(struct kernel *function)
+{
+    struct recorded_module *module = module_recorded(unlocked(ask_about(function)));
+    struct recorded_kernel *kernel = function->object.slots[TOOL_RECORD];
+    if (!kernel && module && (kernel = malloc(sizeof *kernel))) {
+        *kernel = (struct recorded_kernel){module, .layout = function->parameters};
+        function->object.slots[TOOL_RECORD] = kernel;
     }
-    uint64_t module = module_use(current, kernel->module);
-    struct record_kernel record = {recorder_new_id(), module, emit_name(name)};
-    emit(RECORD_KERNEL, &record, sizeof record, NULL, 0);
-    kernel->attributes.kernel = record.id;
-    kernel->context = current->context;
     return kernel;
 }
 
 /* Attributes are read, not followed: they can be set on either handle, and behind the API. */
-static void refresh_attributes(struct recorded_kernel *kernel)
+static void refresh_attributes(struct recorded_kernel *kernel, void *function)
 {
     struct record_attributes now = {.kernel = kernel->attributes.kernel};
-    for (size_t i = 0; i < RECORD_ATTRIBUTE_COUNT; i++)
-        ask("cuFuncGetAttribute", AT(now.values[i]), RECORD_FIRST_ATTRIBUTE + i, kernel->function);
-    if (!kernel->attribute_epoch || memcmp(&now, &kernel->attributes, sizeof now) != 0)
+    unsigned long changes = kernel_attribute_changes;
+    recorder_unlock();
+    for (int i = 0; i < RECORD_ATTRIBUTE_COUNT; i++) {
+        int value = 0;
+        cuda.cuFuncGetAttribute(&value, RECORD_FIRST_ATTRIBUTE + i, function);
+        now.values[i] = (uint32_t)value;
+    }
+    recorder_lock();
+    if (!kernel->attribute_changes || memcmp(&now, &kernel->attributes, sizeof now) != 0)
         emit(RECORD_ATTRIBUTES, &now, sizeof now, NULL, 0);
     kernel->attributes = now;
-    kernel->attribute_epoch = attribute_epoch;
+    kernel->attribute_changes = changes;
 }
 
-struct recorded_kernel *kernel_use(const struct recorded_call *current, uint64_t handle)
+uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
+                    const struct parameter_layout **layout)
 {
-    struct recorded_kernel *kernel = handle ? map_get(&kernels, handle) : NULL;
-    if (!kernel && handle)
-        kernel = learn(current, handle);
-    if (kernel && kernel->context != current->context)
-        module_use(current, kernel->module);
-    if (kernel && kernel->attribute_epoch != attribute_epoch)
-        refresh_attributes(kernel);
-    return kernel;
-}
-
-uint64_t kernel_id(const struct recorded_kernel *kernel)
-{
-    return kernel->attributes.kernel;
-}
-
-/* Libraries set the same value again before each launch. */
-void set_attribute_exit(struct recorded_call *current)
-{
-    const struct cupatch_call *call = current->call;
-    unsigned first = field_parameter(call, "kernel").type ? 0 : 1;
-    uint64_t key = number_argument(call, first ? 0 : 2) << 8 | number_argument(call, first);
-    void *value = (void *)(number_argument(call, first + 1) + 1);
-    if (map_get(&settings, key) != value) {
-        map_put(&settings, key, value);
-        attribute_epoch++;
+    struct kernel *function = kernel;
+    if (kernel && (kernel->is_library_kernel || kernel->checked))
+        function = unlocked(kernel_function(kernel, current->context));
+    struct recorded_kernel *recorded = function ? function->object.slots[TOOL_RECORD] : NULL;
+    if (!function || (!recorded && !(recorded = learn(function))))
+        return 0;
+    uint64_t module = module_use(current, recorded->module);
+    if (module != recorded->module_id) {
+        struct record_kernel record = {recorder_new_id(), module, emit_name(function->name)};
+        emit(RECORD_KERNEL, &record, sizeof record, NULL, 0);
+        recorded->module_id = module;
+        recorded->attributes.kernel = record.id;
+        recorded->attribute_changes = 0;
     }
+    if (recorded->attribute_changes != kernel_attribute_changes)
+        refresh_attributes(recorded, function->object.handle);
+    *layout = recorded->layout;
+    return recorded->attributes.kernel;
 }
 
-static bool pack_extra(void *const *extra, char *to, size_t capacity)
+static bool take_attributes(struct recorded_call *current)
 {
-    const void *packed = NULL;
-    const size_t *size = NULL;
-    for (; extra && extra[0]; extra += 2) {
-        packed = (uintptr_t)extra[0] == EXTRA_BUFFER ? extra[1] : packed;
-        size = (uintptr_t)extra[0] == EXTRA_SIZE ? extra[1] : size;
-    }
-    if (packed && size)
-        memcpy(to, packed, *size < capacity ? *size : capacity);
-    return packed && size;
-}
-
-bool kernel_pack(const struct recorded_kernel *kernel, void *const *arguments, void *const *extra,
-                 struct buffer *out)
-{
-    const struct place *places = (const struct place *)kernel->places.data;
-    char *to = buffer_extend(out, kernel->parameter_bytes);
-    if (!to || kernel->parameter_bytes == 0)
-        return to != NULL;
-    if (!arguments)
-        return pack_extra(extra, to, kernel->parameter_bytes);
-    for (size_t i = 0; i < kernel->places.size / sizeof *places; i++) {
-        if (!arguments[i])
-            return false;
-        memcpy(to + places[i].offset, arguments[i], places[i].size);
-    }
-    return true;
-}
-
-static bool take_attributes(struct recorded_call *current, struct field config)
-{
-    size_t count = config.type ? number_member(config, "numAttrs") : 0;
-    const void *attributes = count > 0 ? (const void *)number_member(config, "attrs") : NULL;
+    const CUlaunchConfig *config = (const void *)number_in_role(current->call, ROLE_CONFIG);
+    size_t count = config ? config->numAttrs : 0;
+    const void *attributes = count > 0 ? config->attrs : NULL;
     buffer_truncate(&current->bytes, 0);
     if (!attributes)
         return true;
@@ -189,32 +91,27 @@ static bool take_attributes(struct recorded_call *current, struct field config)
 void launch_enter(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    struct cupatch_launch launch = {.struct_size = sizeof launch};
-    recorder_unlock();
-    recorder_host->launch(call, &launch);
-    recorder_lock();
-    const struct recorded_kernel *kernel = kernel_use(current, (uintptr_t)launch.kernel);
-    uint64_t stream = stream_named(current, (uintptr_t)launch.stream);
-    bool cooperative = strcmp(call->function->name, "cuLaunchCooperativeKernel") == 0;
+    struct work *work = work_of(call);
+    const struct cupatch_launch *launch = work_launch(work);
+    const struct parameter_layout *layout = NULL;
     current->launch = (struct record_launch){
-        .kernel = kernel ? kernel_id(kernel) : 0,
-        .stream = stream,
-        .flags = (stream_captures(stream) ? RECORD_CAPTURED : 0)
-               | (cooperative ? RECORD_COOPERATIVE : 0),
-        .grid = {launch.grid[0], launch.grid[1], launch.grid[2]},
-        .block = {launch.block[0], launch.block[1], launch.block[2]},
-        .shared_bytes = launch.shared_bytes,
+        .kernel = kernel_use(current, work->kernel, &layout),
+        .stream = current->stream,
+        .flags = (current->captured ? RECORD_CAPTURED : 0)
+               | (has_trait(call->function, TRAIT_COOPERATIVE) ? RECORD_COOPERATIVE : 0),
+        .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
+        .block = {launch->block[0], launch->block[1], launch->block[2]},
+        .shared_bytes = launch->shared_bytes,
     };
-    current->dropped = !kernel || !take_attributes(current, field_parameter(call, "config"))
-                    || !kernel_pack(kernel, launch.arguments, launch.extra, &current->bytes);
+    current->dropped = !current->launch.kernel || !take_attributes(current)
+                    || !parameters_pack(&current->bytes, layout, launch->arguments, launch->extra);
     if (current->dropped)
         return;
 
-    bool captured = current->launch.flags & RECORD_CAPTURED;
     size_t skipped = current->launch.attribute_count * RECORD_LAUNCH_ATTRIBUTE;
-    shared_expose_pointers(current->bytes.data + skipped, current->bytes.size - skipped,
-                           captured ? TO_GRAPHS : TO_THIS_CALL);
-    current->in_step = !captured && shared_begin_step(stream, false);
+    host_visible_expose_pointers(current->bytes.data + skipped, current->bytes.size - skipped,
+                                 current->captured ? TO_GRAPHS : TO_THIS_CALL);
+    current->synchronous = !current->captured && host_visible_begin_step(current->stream, false);
 }
 
 void launch_exit(struct recorded_call *current)
@@ -226,46 +123,33 @@ void launch_exit(struct recorded_call *current)
     }
     emit(RECORD_LAUNCH, &current->launch, sizeof current->launch, current->bytes.data,
          current->bytes.size);
-    if (current->in_step)
-        shared_finish_step(current->launch.stream);
+    if (current->synchronous)
+        host_visible_finish_step(current->launch.stream);
 }
 
 void graph_launch_enter(struct recorded_call *current)
 {
-    uint64_t stream = stream_of_call(current);
-    current->in_step = !stream_captures(stream) && shared_begin_step(stream, true);
+    current->synchronous = !current->captured && host_visible_begin_step(current->stream, true);
 }
 
-static void list_kernel(void *context, const char *name)
+static void list_kernel(void *list, const char *name)
 {
-    buffer_append(context, &name, sizeof name);
+    uint32_t id = (uint32_t)emit_name(name ? name : "?");
+    buffer_append(list, &id, sizeof id);
 }
 
+/* The work's state is known, so listing its kernels asks nothing. */
 void graph_launch_exit(struct recorded_call *current)
 {
     struct record_graph_launch launch = {
         .graph = number_argument(current->call, 0),
-        .stream = stream_of_call(current),
-        .flags = current->in_step ? RECORD_IN_STEP : 0,
+        .stream = current->stream,
+        .flags =
+            (current->synchronous ? RECORD_IN_STEP : 0) | (current->captured ? RECORD_CAPTURED : 0),
     };
-    struct buffer *list = &current->bytes;
-    buffer_truncate(list, 0);
-    if (stream_captures(launch.stream)) {
-        launch.flags |= RECORD_CAPTURED;
-    } else {
-        recorder_unlock();
-        graph_each_kernel((const void *)launch.graph, list_kernel, list);
-        recorder_lock();
-    }
-
-    /* Each name gives way to its number, which is shorter. */
-    size_t count = list->size / sizeof(char *);
-    for (size_t i = 0; i < count; i++) {
-        const char *name = ((const char **)list->data)[i];
-        uint32_t id = (uint32_t)emit_name(name ? name : "?");
-        memcpy(list->data + i * sizeof id, &id, sizeof id);
-    }
-    emit(RECORD_GRAPH_LAUNCH, &launch, sizeof launch, list->data, count * sizeof(uint32_t));
-    if (current->in_step)
-        shared_finish_step(launch.stream);
+    buffer_truncate(&current->bytes, 0);
+    work_each_kernel(work_of(current->call), list_kernel, &current->bytes);
+    emit(RECORD_GRAPH_LAUNCH, &launch, sizeof launch, current->bytes.data, current->bytes.size);
+    if (current->synchronous)
+        host_visible_finish_step(launch.stream);
 }

@@ -1,205 +1,149 @@
-/* Images, who owns which handle, and variables. */
-#include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+/* The images of modules and libraries, and their variables. */
+#include "base/io.h"
+#include "cubin/device_image.h"
+#include "tools/record/host_visible.h"
 
-#include "base/map.h"
-#include "format/loaded_image.h"
-#include "tools/record/code.h"
-#include "tools/record/shared.h"
+struct managed_variable {
+    struct record_variable record;
+    struct region *region;
+};
 
-#define BINARY_IS_PRESERVED 1
-#define READ_SIZE ((size_t)64 << 10)
-
+/* In the slot of what a load gave. */
 struct recorded_module {
+    LIST_ENTRY(recorded_module) link;
     struct record_module record; /* its id is 0 until it is used */
     const void *image;
     struct buffer copy;
     uint64_t context;
     bool has_variables;
-    struct buffer managed; /* of struct record_variable: these outlive a context */
+    struct map announced;                          /* the addresses of its variables */
+    struct ARRAY(struct managed_variable) managed; /* these outlive a context */
 };
 
-static struct map modules; /* by the handle that the load gave */
-static struct map owners;  /* by any other handle */
+static LIST_HEAD(, recorded_module) used_libraries;
 static struct map variable_names;
-static struct map announced_variables; /* by address */
 
-struct recorded_module *module_find(uint64_t handle)
+struct recorded_module *module_recorded(const struct module *module)
 {
-    struct recorded_module *module = handle ? map_get(&modules, handle) : NULL;
-    return module || !handle ? module : map_get(&owners, handle);
+    return !module ? NULL : (module->library ? module->library : module)->object.slots[TOOL_RECORD];
 }
 
-static void announce_managed(const struct record_variable *variable)
+static void announce_managed(struct recorded_module *module, struct managed_variable *variable)
 {
-    emit(RECORD_VARIABLE, variable, sizeof *variable, NULL, 0);
-    shared_add(variable->address, variable->size, REGION_VARIABLE, 0);
+    struct record_variable *record = &variable->record;
+    record->module = module->record.id;
+    map_put(&module->announced, record->address, module);
+    emit(RECORD_VARIABLE, record, sizeof *record, NULL, 0);
+    variable->region = host_visible_add(NULL, record->address, record->size, REGION_VARIABLE);
 }
 
 uint64_t module_use(const struct recorded_call *current, struct recorded_module *module)
 {
+    uint64_t context = context_named(current->context);
     if (!module->context)
-        module->context = current->context;
-    else if (current->context && module->context != current->context && module->has_variables)
+        module->context = context;
+    else if (context && module->context != context && module->has_variables)
         emit_gap(0, "a library with variables is used in two contexts at once");
     if (module->record.id)
         return module->record.id;
 
     module->record.id = recorder_new_id();
+    if (module->record.is_library)
+        LIST_INSERT_HEAD(&used_libraries, module, link);
     emit_data(RECORD_MODULE, &module->record, sizeof module->record, module->image,
               module->record.size);
-    struct record_variable *variables = (struct record_variable *)module->managed.data;
-    for (size_t i = 0; i < module->managed.size / sizeof *variables; i++) {
-        variables[i].module = module->record.id;
-        announce_managed(&variables[i]);
-    }
+    ARRAY_EACH (variable, &module->managed)
+        announce_managed(module, variable);
     return module->record.id;
-}
-
-static void remove_values(struct map *map, const void *value)
-{
-    size_t cursor = 0;
-    uintptr_t key = 0;
-    for (const void *each = NULL; (each = map_next(map, &cursor, &key));) {
-        if (each == value)
-            map_put(map, key, NULL);
-    }
 }
 
 static void retire(struct recorded_module *module)
 {
-    const struct record_variable *variables = (struct record_variable *)module->managed.data;
-    if (module->record.id) {
-        for (size_t i = 0; i < module->managed.size / sizeof *variables; i++)
-            shared_remove(variables[i].address);
-        emit_value(RECORD_UNLOAD, module->record.id);
-        kernels_forget(module);
-        remove_values(&announced_variables, module);
-    }
+    if (!module->record.id)
+        return;
+    ARRAY_EACH (variable, &module->managed)
+        host_visible_remove(variable->region);
+    emit_value(RECORD_UNLOAD, module->record.id);
+    map_free(&module->announced);
+    if (module->record.is_library)
+        LIST_REMOVE(module, link);
     module->record.id = module->context = 0;
 }
 
-static void forget(uint64_t handle)
+void modules_end(struct module *module)
 {
-    struct recorded_module *module = map_get(&modules, handle);
-    if (!module)
+    struct recorded_module *recorded = module->object.slots[TOOL_RECORD];
+    if (!recorded)
         return;
-    retire(module);
-    remove_values(&owners, module);
-    map_put(&modules, handle, NULL);
-    buffer_free(&module->copy);
-    buffer_free(&module->managed);
-    free(module);
+    retire(recorded);
+    buffer_free(&recorded->copy);
+    array_free(&recorded->managed);
+    free(recorded);
 }
 
+/* Replay runs every context in one, so it loads a library anew to have its variables start over. */
 void modules_end_context(uint64_t context)
 {
-    size_t cursor = 0;
-    uintptr_t handle = 0;
-    for (struct recorded_module *each = NULL; (each = map_next(&modules, &cursor, &handle));) {
-        if (each->context == context && each->record.is_library)
+    for (struct recorded_module *each = LIST_FIRST(&used_libraries), *next = NULL; each;
+         each = next) {
+        next = LIST_NEXT(each, link);
+        if (each->context == context)
             retire(each);
-        else if (each->context == context)
-            forget(handle);
     }
 }
 
-static bool read_file(const char *path, struct buffer *out)
+void modules_after_fork(void)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t got = fd < 0 ? -1 : 1;
-    for (char *room = NULL; got > 0 && (room = buffer_extend(out, READ_SIZE));) {
-        got = read(fd, room, READ_SIZE);
-        buffer_truncate(out, out->size - READ_SIZE + (got > 0 ? (size_t)got : 0));
-    }
-    if (fd >= 0)
-        close(fd);
-    return got == 0;
+    LIST_INIT(&used_libraries);
 }
 
-static bool is_preserved(const struct cupatch_call *call)
+static bool is_preserved(const struct jit_options *options)
 {
-    struct field options = field_parameter(call, "libraryOptions");
-    struct field values = field_parameter(call, "libraryOptionValues");
-    for (size_t i = 0; i < field_number(field_parameter(call, "numLibraryOptions")); i++) {
-        if (field_number(field_element(options, i)) == BINARY_IS_PRESERVED)
-            return field_number(field_element(values, i)) != 0;
+    for (unsigned i = 0; options->names && options->values && i < options->count; i++) {
+        if (options->names[i] == CU_LIBRARY_BINARY_IS_PRESERVED)
+            return options->values[i] != NULL;
     }
     return false;
 }
 
-static bool take_image(const struct cupatch_call *call, struct recorded_module *module)
+static bool take_image(struct recorded_module *module, const struct module_load *load)
 {
-    struct field source = field_argument(call, 1);
-    const void *address = (const void *)field_number(source);
     struct device_code code = {0};
     struct error error;
-    if (source.type->kind == CUPATCH_STRING) {
-        if (!read_file(address, &module->copy))
-            return false;
-    } else if (!loaded_image_find(address, &code, &error)) {
+    if (load->path ? !read_file(&module->copy, load->path)
+                   : !loaded_image_find(load->image, &code, &error))
         return false;
-    } else if (!is_preserved(call)) {
+    if (!load->path && !is_preserved(&load->library_options))
         buffer_append(&module->copy, code.bytes, code.size);
-    }
     module->image = module->copy.data ? module->copy.data : code.bytes;
     module->record.size = module->copy.data ? module->copy.size : code.size;
     return !module->copy.failed;
 }
 
-/* Both kinds of load have them after the image: keys, values and a count, in some order. */
-static void take_options(const struct cupatch_call *call, struct record_module *record)
+static void take_options(struct record_module *record, const struct jit_options *jit)
 {
-    unsigned keys_at = record->is_library ? 2 : 3;
-    uint64_t count = number_argument(call, record->is_library ? 4 : 2);
-    for (size_t i = 0; i < count && record->option_count < RECORD_JIT_OPTIONS; i++) {
-        uint64_t key = field_number(field_element(field_argument(call, keys_at), i));
-        uint64_t value = field_number(field_element(field_argument(call, keys_at + 1), i));
-        if (recording_keeps_option(key))
-            record->options[record->option_count++] = key << 32 | (uint32_t)value;
+    for (unsigned i = 0; jit->names && jit->values && i < jit->count; i++) {
+        uint64_t name = (unsigned)jit->names[i];
+        if (recording_keeps_option(name) && record->option_count < RECORD_JIT_OPTIONS)
+            record->options[record->option_count++] =
+                name << 32 | (uint32_t)(uintptr_t)jit->values[i];
     }
 }
 
 /* An image that cannot be read is a gap only if one of its kernels is launched. */
-void load_exit(struct recorded_call *current)
+void modules_keep_image(struct module *module, const struct module_load *load)
 {
-    const struct cupatch_call *call = current->call;
-    uint64_t handle = field_number(output_field(call, 0));
-    struct recorded_module *module = calloc(1, sizeof *module);
-    forget(handle);
-    if (!module)
+    struct recorded_module *recorded = calloc(1, sizeof *recorded);
+    if (!recorded)
         return;
-    module->record.is_library = field_parameter(call, "library").type != NULL;
-    module->context = module->record.is_library ? 0 : current->context;
-    take_options(call, &module->record);
-    if (!take_image(call, module) || !map_put(&modules, handle, module)) {
-        buffer_free(&module->copy);
-        free(module);
-    }
-}
-
-void unload_exit(struct recorded_call *current)
-{
-    forget(number_argument(current->call, 0));
-}
-
-void find_code_exit(struct recorded_call *current)
-{
-    const struct cupatch_call *call = current->call;
-    bool lists = field_parameter(call, "numKernels").type != NULL;
-    uint64_t source = number_argument(call, lists ? 2 : 1);
-    unsigned count = 1;
-    if (lists && ask("cuLibraryGetKernelCount", AT(count), source) == 0
-        && count > number_argument(call, 1))
-        count = (unsigned)number_argument(call, 1);
-
-    struct recorded_module *module = module_find(source);
-    for (unsigned i = 0; module && i < count; i++) {
-        uint64_t handle = field_number(field_element(field_argument(call, 0), i));
-        if (handle)
-            map_put(&owners, handle, module);
+    recorded->record.is_library = module->is_library;
+    recorded->context = context_named(module->context);
+    take_options(&recorded->record, &load->jit);
+    if (take_image(recorded, load)) {
+        module->object.slots[TOOL_RECORD] = recorded;
+    } else {
+        buffer_free(&recorded->copy);
+        free(recorded);
     }
 }
 
@@ -207,27 +151,30 @@ void find_code_exit(struct recorded_call *current)
 void find_variable_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    uint64_t handle = number_argument(call, 2);
-    const char *name = map_intern(&variable_names, (const char *)number_argument(call, 3));
+    const struct module *holder = object_of(KIND_MODULE, pointer_argument(call, 2));
+    struct recorded_module *module = module_recorded(holder);
+    const char *name = map_intern(&variable_names, pointer_argument(call, 3));
+    bool managed = meaning_of(call->function) == MEANING_GETS_MANAGED_VARIABLE;
     struct record_variable variable = {0};
-    ask(call->function->symbol, AT(variable.address), AT(variable.size), handle, (uintptr_t)name);
-    struct recorded_module *module = module_find(handle);
+    if (module)
+        unlocked((managed              ? cuda.cuLibraryGetManaged
+                  : holder->is_library ? cuda.cuLibraryGetGlobal
+                                       : cuda.cuModuleGetGlobal_v2)(
+            &variable.address, &variable.size, holder->object.handle, name));
     if (!module || !variable.address) {
         emit_gap(0, "the image that holds %s was not seen", name ? name : "a variable");
         return;
     }
     variable.module = module_use(current, module);
-    if (map_get(&announced_variables, variable.address) == module)
+    if (map_get(&module->announced, variable.address))
         return;
-    map_put(&announced_variables, variable.address, module);
+    map_put(&module->announced, variable.address, module);
     variable.name = emit_name(name);
-
-    if (strcmp(call->function->name, "cuLibraryGetManaged") == 0
-        || address_attribute(variable.address, ADDRESS_IS_MANAGED)) {
-        buffer_append(&module->managed, &variable, sizeof variable);
-        announce_managed(&variable);
-    } else {
+    if (!managed
+        && !unlocked(address_attribute(variable.address, CU_POINTER_ATTRIBUTE_IS_MANAGED))) {
         module->has_variables = true;
         emit(RECORD_VARIABLE, &variable, sizeof variable, NULL, 0);
+    } else if (array_push(&module->managed, {.record = variable})) {
+        announce_managed(module, &module->managed.items[module->managed.count - 1]);
     }
 }

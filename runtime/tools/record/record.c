@@ -5,65 +5,46 @@
  * call. A call that blocks may be waiting for another thread's, so no thread waits long for its
  * turn.
  */
-#include <stdatomic.h>
-#include <string.h>
+#include <pthread.h>
 
-#include "base/finale.h"
-#include "base/map.h"
 #include "base/per_thread.h"
-#include "gpu/watch.h"
-#include "tools/record/file.h"
-#include "tools/record/recorder.h"
-#include "tools/record/shared.h"
-#include "tools/tools.h"
+#include "tools/record/host_visible.h"
 
 #define PATIENCE_SECONDS 2
-#define NOT_FOUND 500
 
-static record_handler outside_exit;
-
-static const struct {
+struct handlers {
     record_handler *enter;
     record_handler *exit;
-} handlers[CALL_KIND_COUNT] = {
-    [CALL_OUTSIDE] = {NULL, outside_exit},
-    [CALL_HINT] = {NULL, hint_exit},
-    [CALL_PLAIN] = {host_node_enter, described_exit},
-    [CALL_ACCESS] = {described_enter, described_exit},
-    [CALL_DESTROY] = {NULL, described_exit},
-    [CALL_BEGIN_CAPTURE] = {NULL, described_exit},
-    [CALL_END_CAPTURE] = {NULL, described_exit},
-    [CALL_MAP] = {NULL, described_exit},
-    [CALL_UNMAP] = {NULL, described_exit},
-    [CALL_LOAD] = {NULL, load_exit},
-    [CALL_UNLOAD] = {NULL, unload_exit},
-    [CALL_FIND_CODE] = {NULL, find_code_exit},
-    [CALL_FIND_VARIABLE] = {NULL, find_variable_exit},
-    [CALL_SET_ATTRIBUTE] = {NULL, set_attribute_exit},
-    [CALL_LAUNCH] = {launch_enter, launch_exit},
-    [CALL_GRAPH_LAUNCH] = {graph_launch_enter, graph_launch_exit},
-    [CALL_COPY] = {NULL, copy_exit},
-    [CALL_ALLOCATE] = {NULL, allocate_exit},
-    [CALL_ALLOCATE_HOST] = {NULL, allocate_host_exit},
-    [CALL_FREE] = {NULL, free_exit},
-    [CALL_MEMORY_NODE] = {NULL, memory_node_exit},
-    [CALL_SHOW_HOST] = {NULL, show_host_exit},
-    [CALL_WAIT] = {NULL, wait_exit},
-    [CALL_CALLBACK] = {callback_enter, callback_exit},
-    [CALL_CONTEXT] = {NULL, context_exit},
 };
 
-const struct cupatch_host *recorder_host;
+/* The calls that have records of their own. Those that load, unload or end a context only take
+ * their turn, and the model tells what they did. */
+static const struct handlers by_meaning[MEANING_COUNT] = {
+    [MEANING_GETS_VARIABLE] = {NULL, find_variable_exit},
+    [MEANING_GETS_MANAGED_VARIABLE] = {NULL, find_variable_exit},
+    [MEANING_LAUNCHES] = {launch_enter, launch_exit},
+    [MEANING_LAUNCHES_GRAPH] = {graph_launch_enter, graph_launch_exit},
+    [MEANING_COPIES] = {NULL, copy_exit},
+    [MEANING_ALLOCATES] = {NULL, allocate_exit},
+    [MEANING_ALLOCATES_IN_STREAM] = {NULL, allocate_exit},
+    [MEANING_ALLOCATES_MANAGED] = {NULL, allocate_host_exit},
+    [MEANING_ALLOCATES_HOST] = {NULL, allocate_host_exit},
+    [MEANING_REGISTERS_HOST] = {NULL, allocate_host_exit},
+    [MEANING_FREES] = {free_enter, free_exit},
+    [MEANING_ADDS_MEMORY_NODE] = {NULL, memory_node_exit},
+    [MEANING_GETS_DEVICE_POINTER] = {NULL, show_host_exit},
+    [MEANING_WAITS] = {NULL, wait_exit},
+    [MEANING_POLLS] = {NULL, wait_exit},
+    [MEANING_ORDERS_CONTEXT] = {NULL, wait_exit},
+    [MEANING_CALLS_BACK] = {callback_enter, callback_exit},
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool turn_is_overdue;
-static struct map classes;
-static struct map queries;
 static struct per_thread threads;
 static _Thread_local void *own_thread;
-static uint64_t thread_count;
-static uint64_t last_context;
+static _Atomic uint64_t thread_count;
 
 void recorder_lock(void)
 {
@@ -73,22 +54,6 @@ void recorder_lock(void)
 void recorder_unlock(void)
 {
     pthread_mutex_unlock(&lock);
-}
-
-int recorder_ask(const char *symbol, const uint64_t arguments[8])
-{
-    typedef int words(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
-    words *known = map_get(&queries, (uintptr_t)symbol);
-    recorder_unlock();
-    words *code = known ? known : (words *)query_code(&(struct query){.symbol = symbol});
-    int result = NOT_FOUND;
-    if (code)
-        result = code(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
-                      arguments[5]);
-    recorder_lock();
-    if (code && !known)
-        map_put(&queries, (uintptr_t)symbol, (void *)code);
-    return result;
 }
 
 static bool take_turn(void)
@@ -107,35 +72,55 @@ static bool take_turn(void)
 
 static void outside_exit(struct recorded_call *current)
 {
-    emit_gap(0, "%s involves %s", current->call->function->name, current->class->subject);
+    const struct cupatch_function *function = current->call->function;
+    emit_gap(0, "%s involves %s", function->name,
+             has_trait(function, TRAIT_OUTSIDE_PROCESS)  ? "another process"
+             : has_trait(function, TRAIT_OUTSIDE_DEVICE) ? "other devices"
+                                                         : "graphics or another external resource");
 }
 
-static void note_context(struct recorded_call *current, bool first)
+static struct handlers handlers_of(const struct cupatch_function *function)
 {
-    int device = 0;
-    current->context = 0;
-    ask("cuCtxGetCurrent", AT(current->context));
-    if (current->context && first)
-        emit_gap(0, "CUDA was in use before the recording began");
-    if (current->context && current->context != last_context
-        && ask("cuCtxGetDevice", AT(device)) == 0)
-        recorder_accepts_device(device);
-    last_context = current->context;
+    if (has_trait(function, TRAITS_OUTSIDE))
+        return (struct handlers){NULL, outside_exit};
+    if (has_trait(function, TRAIT_REPLAYED))
+        return (struct handlers){described_enter, described_exit};
+    return has_trait(function, TRAIT_HINT) ? (struct handlers){NULL, hint_exit}
+                                           : by_meaning[meaning_of(function)];
+}
+
+/* Before the lock is taken, since the driver may have to be asked. */
+static void locate(struct recorded_call *current)
+{
+    const struct cupatch_call *call = current->call;
+    struct work *work = work_kind_of(call->function) ? work_of(call) : NULL;
+    void *stream = work ? work->stream : stream_argument(call);
+    bool names_stream = work_kind_of(call->function) == CUPATCH_WORK_LAUNCH
+                     || parameter_with(call->function, ROLE_STREAM) != NO_PARAMETER;
+    current->stream = stream_named(current, stream);
+    current->captured =
+        names_stream && (work ? work_state(work) : stream_state(stream)) == STREAM_CAPTURES;
+    current->context = work ? work_context(work) : NULL;
+    if (!current->context)
+        current->context = context_of_thread();
+    if (work)
+        work_kernel(work);
 }
 
 static void begin(struct recorded_call *current)
 {
-    enum call_kind kind = current->class->kind;
+    const struct cupatch_function *function = current->call->function;
     bool first = file_claim();
-    if (!current->thread)
-        current->thread = ++thread_count;
     if (!recorder_writer() || file_has_fault())
         return;
-    note_context(current, first);
-    if (kind == CALL_UNKNOWN)
-        emit_gap(0, "%s is unknown to this cupatch", current->call->function->symbol);
-    else if (handlers[kind].enter)
-        handlers[kind].enter(current);
+    if (current->context && first)
+        emit_gap(0, "CUDA was in use before the recording began");
+    if (current->context && current->context->device != NO_DEVICE)
+        recorder_accepts_device(current->context->device);
+    if (function->flags & CUPATCH_UNKNOWN)
+        emit_gap(0, "%s is unknown to this cupatch", function->symbol);
+    else if (handlers_of(function).enter)
+        handlers_of(function).enter(current);
 }
 
 static void enter(void *context, struct cupatch_call *call)
@@ -147,12 +132,14 @@ static void enter(void *context, struct cupatch_call *call)
         return;
     current->busy = true;
     current->call = call;
-    current->class = map_get(&classes, (uintptr_t)call->function);
-    current->in_step = current->dropped = false;
+    current->synchronous = current->dropped = false;
+    if (!current->thread)
+        current->thread = ++thread_count;
 
     /* A wait changes nothing, and an unknown function has no exit. */
     bool returns = !(call->function->flags & CUPATCH_UNKNOWN);
-    current->ordered = returns && current->class->kind != CALL_WAIT && take_turn();
+    current->ordered = returns && handlers_of(call->function).exit != wait_exit && take_turn();
+    locate(current);
     recorder_lock();
     begin(current);
     recorder_unlock();
@@ -162,16 +149,16 @@ static void enter(void *context, struct cupatch_call *call)
 /* A capture that went wrong ends all the same. */
 static void end(struct recorded_call *current)
 {
-    enum call_kind kind = current->class->kind;
     const struct cupatch_call *call = current->call;
+    record_handler *handler = handlers_of(call->function).exit;
     bool happened = !(call->flags & (CUPATCH_UNWOUND | CUPATCH_SKIPPED))
-                 && (call->result == 0 || kind == CALL_END_CAPTURE);
+                 && (call->result == 0 || meaning_of(call->function) == MEANING_ENDS_CAPTURE);
     emit_result(call->result);
-    if (!happened || !handlers[kind].exit || !recorder_writer())
+    if (!happened || !handler || !recorder_writer())
         return;
     if (!file_has_fault())
-        handlers[kind].exit(current);
-    else if (kind == CALL_LAUNCH || kind == CALL_COPY || kind == CALL_GRAPH_LAUNCH)
+        handler(current);
+    else if (runs_kernels(call->function) || handler == copy_exit)
         emit_gap(0, "the program went on after a fault");
 }
 
@@ -184,28 +171,76 @@ static void leave(void *context, struct cupatch_call *call)
     recorder_lock();
     end(current);
     callbacks_restore(current);
-    if (current->in_step)
-        shared_end_step();
+    if (current->synchronous)
+        host_visible_end_step();
+    bool has_ended = !recorder_writer();
     recorder_unlock();
     if (current->ordered) {
         atomic_store_explicit(&turn_is_overdue, false, memory_order_relaxed);
         pthread_mutex_unlock(&turn);
     }
     current->busy = false;
+    if (has_ended)
+        tool_stop(TOOL_RECORD);
 }
 
 /* cuInit changes nothing, but claims the file. */
 static bool wants(void *context, const struct cupatch_function *function)
 {
     (void)context;
-    if (function->api != CUPATCH_DRIVER_API)
-        return false;
-    const struct call_class *class = call_class_of(function);
-    return (class->kind != CALL_INERT || strcmp(function->name, "cuInit") == 0)
-        && map_put(&classes, (uintptr_t)function, (void *)class);
+    return function->api == CUPATCH_DRIVER_API
+        && (function->flags & CUPATCH_UNKNOWN || !has_trait(function, TRAIT_INERT)
+            || meaning_of(function) == MEANING_INITIALIZES);
 }
 
-static void finish(void)
+static void module_loaded(struct module *module, const struct module_load *load)
+{
+    recorder_lock();
+    if (recorder_writer() && !file_has_fault())
+        modules_keep_image(module, load);
+    recorder_unlock();
+}
+
+static void limit_set(int limit, size_t value)
+{
+    struct record_call record = {.arguments = {(uint64_t)limit, value}};
+    recorder_lock();
+    record.symbol = emit_name("cuCtxSetLimit");
+    emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[2]), NULL, 0);
+    recorder_unlock();
+}
+
+static bool is_whole_context(const struct cuda_object *object)
+{
+    const struct context *context = (const struct context *)object;
+    return object->kind == KIND_CONTEXT && context->host == context;
+}
+
+static void ending(struct cuda_object *object)
+{
+    recorder_lock();
+    if (is_whole_context(object))
+        emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
+    recorder_unlock();
+}
+
+static void ended(struct cuda_object *object)
+{
+    recorder_lock();
+    if (object->kind == KIND_ALLOCATION) {
+        host_visible_remove(object->slots[TOOL_RECORD]);
+    } else if (object->kind == KIND_MODULE) {
+        modules_end((struct module *)object);
+    } else if (is_whole_context(object)) {
+        modules_end_context((uintptr_t)object->handle);
+        emit_value(RECORD_CONTEXT_END, (uintptr_t)object->handle);
+    } else {
+        free(object->slots[TOOL_RECORD]);
+    }
+    recorder_unlock();
+}
+
+static void stop(void)
 {
     recorder_lock();
     file_finish();
@@ -216,7 +251,8 @@ static void after_fork(void)
 {
     lock = turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     per_thread_abandon(&threads, &own_thread);
-    last_context = 0;
+    modules_after_fork();
+    host_visible_after_fork();
     file_after_fork();
 }
 
@@ -232,24 +268,24 @@ static bool check_company(const struct settings *settings, struct error *error)
     return true;
 }
 
-bool record_start(const struct cupatch_host *host, const struct settings *settings,
-                  struct error *error)
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
-    static struct finale finale = {.run = finish};
-    recorder_host = host;
     if (!check_company(settings, error)
         || !file_init(settings_text(settings, SETTING_RECORD), error))
-        return false;
-    struct cupatch_observer observer = {
-        .struct_size = sizeof observer,
-        .place = CUPATCH_INSIDE,
-        .wants = wants,
-        .enter = enter,
-        .exit = leave,
-    };
-    if (!per_thread_init(&threads, sizeof(struct recorded_call)) || !host->add_observer(&observer))
-        return error_set(error, "%s: out of memory", setting_name(SETTING_RECORD));
-    pthread_atfork(NULL, NULL, after_fork);
-    finale_add(&finale);
-    return true;
+        return TOOL_FAILED;
+    return per_thread_init(&threads, sizeof(struct recorded_call))
+             ? TOOL_STARTED
+             : tool_lacks_thread_key(SETTING_RECORD, error);
 }
+
+const struct tool record_tool = {
+    .setting = SETTING_RECORD,
+    .start = start,
+    .stop = stop,
+    .after_fork = after_fork,
+    .observer = {.place = CUPATCH_INSIDE, .wants = wants, .enter = enter, .exit = leave},
+    .limit_set = limit_set,
+    .module_loaded = module_loaded,
+    .ending = ending,
+    .ended = ended,
+};

@@ -1,40 +1,67 @@
 /*
- * What the recorder's files share. Handlers run with the recorder's lock, which `ask` and the waits
- * let go of: the driver may be waiting for a host callback that needs it.
+ * What the recorder's files share. Handlers run with the recorder's lock, which `unlocked` and the
+ * waits let go of: the driver may be waiting for a host callback that needs it.
  */
 #ifndef CUPATCH_TOOLS_RECORD_RECORDER_H
 #define CUPATCH_TOOLS_RECORD_RECORDER_H
 
-#include "format/recording_writer.h"
-#include "gpu/call_kinds.h"
-#include "gpu/field.h"
+#include "format/recording/writer.h"
+#include "model/tool.h"
 
 /* A thread's call in progress. */
 struct recorded_call {
     struct cupatch_call *call;
-    const struct call_class *class;
     uint64_t thread;
-    uint64_t context;
+    struct context *context;
+    uint64_t stream; /* as the recording names it */
+    bool captured;
+    bool frees_region;
     bool busy;
     bool ordered;
-    bool in_step; /* it is followed by a wait, and a look at shared memory */
-    bool dropped; /* there is a gap in its place */
+    bool synchronous; /* it is followed by a wait, and a look at host-visible memory */
+    bool dropped;     /* there is a gap in its place */
     struct record_launch launch;
     struct buffer bytes;
 
     /* While the driver has a wrapper in place of the program's callback. */
     struct record_callback callback;
-    struct callback *wrapper;
+    struct wrapped_callback *wrapper;
     struct field_room node;
     uint64_t kept[2];
 };
 
 typedef void record_handler(struct recorded_call *current);
 
-extern const struct cupatch_host *recorder_host;
-
 void recorder_lock(void);
 void recorder_unlock(void);
+
+/* For whatever may call the driver. */
+#define unlocked(expression)                                                                       \
+    __extension__({                                                                                \
+        recorder_unlock();                                                                         \
+        __auto_type value_ = (expression);                                                         \
+        recorder_lock();                                                                           \
+        value_;                                                                                    \
+    })
+
+/* A context as the recording names it: a green one is part of its primary one. */
+static inline uint64_t context_named(const struct context *context)
+{
+    return context ? (uintptr_t)context->host->object.handle : 0;
+}
+
+/* ---- file.c ---- */
+
+bool file_init(const char *value, struct error *error);
+
+/* True the one time that it opens the file. */
+bool file_claim(void);
+
+void file_finish(void);
+void file_after_fork(void);
+
+/* A fault ends what can be replayed. */
+bool file_has_fault(void);
 
 /* NULL once the recording has ended. */
 struct recording_writer *recorder_writer(void);
@@ -64,44 +91,34 @@ uint64_t recorder_new_id(void);
 /* Whether it is the one device that is recorded; else there is a gap. */
 bool recorder_accepts_device(int device);
 
-/* Calls the driver, unrecorded. */
-#define ask(symbol, ...) recorder_ask(symbol, (const uint64_t[8]){__VA_ARGS__})
-#define AT(variable) ((uintptr_t) & (variable))
-int recorder_ask(const char *symbol, const uint64_t arguments[8]);
+/* ---- modules.c and kernels.c: code enters the recording when it is first used, since most never
+ * is ---- */
 
-/* As CUpointer_attribute. */
-enum address_attribute {
-    ADDRESS_MEMORY_TYPE = 2,
-    ADDRESS_IS_MANAGED = 8,
-};
+struct recorded_module;
 
-/* As CUmemorytype. */
-enum memory_type {
-    TYPE_HOST = 1,
-    TYPE_DEVICE,
-    TYPE_ARRAY,
-    TYPE_UNIFIED,
-};
+/* For a library's module, the library's. NULL if its image is not known. */
+struct recorded_module *module_recorded(const struct module *module);
 
-/* 0 for memory that the driver does not know. */
-static inline uint64_t address_attribute(uint64_t address, enum address_attribute attribute)
-{
-    uint64_t value = 0;
-    void *answer = &value;
-    ask("cuPointerGetAttributes", 1, AT(attribute), AT(answer), address);
-    return value;
-}
+/* Its number in the recording. */
+uint64_t module_use(const struct recorded_call *current, struct recorded_module *module);
 
-/* Makes the host sides of a graph's CUDA_MEMCPY3D addresses of shared memory. */
-void copy_share_node(struct field shape);
+void modules_keep_image(struct module *module, const struct module_load *load);
+void modules_end(struct module *module);
+void modules_end_context(uint64_t context);
+void modules_after_fork(void);
+
+/* The number of a CUfunction or CUkernel, and its parameters. 0 if those or its image
+ * are unknown. */
+uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
+                    const struct parameter_layout **layout);
+
+/* Makes the host sides of a graph's CUDA_MEMCPY3D addresses of host-visible memory. */
+void copy_expose_node(CUDA_MEMCPY3D *shape);
 
 /* ---- streams.c: a stream is named as the recording names it. ---- */
 
-uint64_t stream_named(const struct recorded_call *current, uint64_t handle);
-uint64_t stream_of_call(const struct recorded_call *current);
-uint64_t stream_handle(uint64_t stream);
-bool stream_captures(uint64_t stream);
-void streams_count_capture(int change);
+uint64_t stream_named(const struct recorded_call *current, void *handle);
+void *stream_handle(uint64_t stream);
 
 /* False after a fault, or after so long that the stream must be waiting for the program. */
 bool stream_wait(uint64_t stream);
@@ -114,11 +131,10 @@ record_handler wait_exit;
 /* ---- The handlers of the other kinds of call. An exit runs only after a success. ---- */
 
 record_handler described_enter, described_exit, hint_exit, memory_node_exit;
-record_handler load_exit, unload_exit, find_code_exit, find_variable_exit, set_attribute_exit;
+record_handler find_variable_exit;
 record_handler launch_enter, launch_exit, graph_launch_enter, graph_launch_exit;
 record_handler copy_exit;
-record_handler allocate_exit, allocate_host_exit, free_exit, show_host_exit;
-record_handler context_exit;
+record_handler allocate_exit, allocate_host_exit, free_enter, free_exit, show_host_exit;
 record_handler callback_enter, callback_exit, host_node_enter;
 
 /* Runs after every call, to give back arguments that an `enter` changed. */

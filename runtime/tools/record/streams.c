@@ -1,53 +1,25 @@
-/* Streams: their names in a recording, their captures, and the waits of program and recorder. */
+/* Streams: their names in a recording, and the waits of program and recorder. */
 #include <sched.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "tools/record/recorder.h"
 
-#define LEGACY_STREAM 1
-#define PER_THREAD_STREAM 2
-#define NOT_READY 600
-#define RELAXED_CAPTURE 2
-
 #define SPIN_NANOSECONDS 2000000U
 #define NAP_MICROSECONDS 50
 #define LIMIT_SECONDS 20
 
-static int captures;
 static bool gave_up;
 
-uint64_t stream_named(const struct recorded_call *current, uint64_t handle)
+uint64_t stream_named(const struct recorded_call *current, void *handle)
 {
-    bool per_thread = current->call->function->flags & CUPATCH_PER_THREAD;
-    if (handle == PER_THREAD_STREAM || (handle == 0 && per_thread))
-        return current->thread * 4 + PER_THREAD_STREAM;
-    return handle == LEGACY_STREAM ? 0 : handle;
+    handle = stream_meant(current->call->function, handle);
+    return (uintptr_t)handle + (handle == CU_STREAM_PER_THREAD ? current->thread * 4 : 0);
 }
 
-uint64_t stream_of_call(const struct recorded_call *current)
+void *stream_handle(uint64_t stream)
 {
-    struct field stream = field_parameter(current->call, "hStream");
-    stream = stream.type ? stream : field_parameter(current->call, "stream");
-    return stream_named(current, field_number(stream));
-}
-
-uint64_t stream_handle(uint64_t stream)
-{
-    return stream % 4 == PER_THREAD_STREAM ? PER_THREAD_STREAM : stream;
-}
-
-void streams_count_capture(int change)
-{
-    captures += change;
-}
-
-bool stream_captures(uint64_t stream)
-{
-    int status = 0;
-    return captures > 0 && ask("cuStreamIsCapturing", stream_handle(stream), AT(status)) == 0
-        && status != 0;
+    return stream % 4 == (uintptr_t)CU_STREAM_PER_THREAD ? CU_STREAM_PER_THREAD : (void *)stream;
 }
 
 bool recorder_linger(uint64_t *since)
@@ -71,14 +43,13 @@ bool recorder_linger(uint64_t *since)
 /* Another thread's capture would otherwise forbid the query. */
 bool stream_wait(uint64_t stream)
 {
-    int mode = RELAXED_CAPTURE;
     uint64_t since = 0;
     int result = 0;
-    ask("cuThreadExchangeStreamCaptureMode", AT(mode));
+    int mode = driver_relax_capture();
     do
-        result = ask("cuStreamQuery", stream_handle(stream));
-    while (result == NOT_READY && recorder_linger(&since));
-    ask("cuThreadExchangeStreamCaptureMode", AT(mode));
+        result = unlocked(cuda.cuStreamQuery(stream_handle(stream)));
+    while (result == CUDA_ERROR_NOT_READY && recorder_linger(&since));
+    driver_restore_capture(mode);
     emit_result((uint64_t)result);
     return result == 0;
 }
@@ -87,11 +58,11 @@ bool stream_wait(uint64_t stream)
 void wait_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    if (strncmp(call->function->name, "cuEvent", strlen("cuEvent")) == 0) {
+    if (has_trait(call->function, TRAIT_OF_EVENT)) {
         struct record_call wait = {emit_name("cuEventSynchronize"), 0, {number_argument(call, 0)}};
         emit(RECORD_CALL, &wait, offsetof(struct record_call, arguments[1]), NULL, 0);
     } else {
-        bool of_stream = field_parameter(call, "hStream").type != NULL;
-        emit_value(RECORD_WAIT, of_stream ? stream_of_call(current) : RECORD_ALL_STREAMS);
+        bool of_stream = parameter_with(call->function, ROLE_STREAM) != NO_PARAMETER;
+        emit_value(RECORD_WAIT, of_stream ? current->stream : RECORD_ALL_STREAMS);
     }
 }

@@ -7,9 +7,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "tools/sources/files.h"
+#include "format/saved_source/saved_source.h"
 #include "tools/sources/preamble.h"
-#include "tools/sources/recipe.h"
 
 /* NVRTC's word for a program without a name. */
 #define UNNAMED "default_program"

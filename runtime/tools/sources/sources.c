@@ -6,13 +6,9 @@
 #include "base/lock.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "gpu/rules.h"
-#include "gpu/watch.h"
-#include "tools/sources/files.h"
-#include "tools/sources/origin.h"
+#include "format/saved_source/saved_source.h"
+#include "model/tool.h"
 #include "tools/sources/program.h"
-#include "tools/sources/recipe.h"
-#include "tools/tools.h"
 
 enum create_parameter {
     CREATE_SOURCE = 1,
@@ -33,7 +29,6 @@ enum compile_scratch {
     GIVEN_OPTIONS,
 };
 
-static const struct cupatch_host *host;
 static struct buffer folder;
 static struct map programs;
 static struct map recipe_files;
@@ -43,9 +38,9 @@ static atomic_bool made_an_image;
 
 static bool store(struct map *map, uintptr_t key, const void *value)
 {
-    runtime_lock();
+    global_lock();
     bool stored = key && map_put(map, key, (void *)value);
-    runtime_unlock();
+    global_unlock();
     return stored;
 }
 
@@ -146,8 +141,8 @@ static void after_compile(struct cupatch_call *call)
     restore_options(call);
     struct program *program = program_of(call);
     void *handle = pointer_argument(call, 0);
-    int (*get_size)(void *, size_t *) = (void *)host->resolve("nvrtcGetProgramLogSize");
-    int (*get_log)(void *, char *) = (void *)host->resolve("nvrtcGetProgramLog");
+    int (*get_size)(void *, size_t *) = (void *)model_function("nvrtcGetProgramLogSize");
+    int (*get_log)(void *, char *) = (void *)model_function("nvrtcGetProgramLog");
     size_t size = 0;
     if (!program || !get_size || !get_log || get_size(handle, &size) != 0)
         return;
@@ -187,16 +182,16 @@ static void got_image(struct cupatch_call *call)
     if (!program || !call_succeeded(call))
         return;
     made_an_image = true;
-    runtime_lock();
+    global_lock();
     const char *recipe_file = map_intern(&recipe_files, buffer_text(&program->recipe_file));
-    runtime_unlock();
-    store(&recipe_of_origin, origin_of_image(pointer_argument(call, 1)), recipe_file);
+    global_unlock();
+    store(&recipe_of_origin, bare_image_hash(pointer_argument(call, 1)), recipe_file);
 }
 
 /* A program that compiles nothing is spared the hashing. */
 static uint64_t origin_if_needed(const void *image)
 {
-    return made_an_image ? origin_of_image(image) : 0;
+    return made_an_image ? bare_image_hash(image) : 0;
 }
 
 static void added_to_link(struct cupatch_call *call)
@@ -211,7 +206,7 @@ static void linked(struct cupatch_call *call)
 {
     const char *recipe_file = map_get(&recipe_of_link, (uintptr_t)pointer_argument(call, 0));
     if (recipe_file && call_succeeded(call))
-        store(&recipe_of_origin, origin_of_image(output_argument(call, 1)), recipe_file);
+        store(&recipe_of_origin, bare_image_hash(output_argument(call, 1)), recipe_file);
 }
 
 static void end_link(struct cupatch_call *call)
@@ -219,40 +214,40 @@ static void end_link(struct cupatch_call *call)
     store(&recipe_of_link, (uintptr_t)pointer_argument(call, 0), NULL);
 }
 
-static void load(struct cupatch_call *call)
+static void module_loaded(struct module *module, const struct module_load *load)
 {
-    uint64_t origin = origin_if_needed(pointer_argument(call, 1));
+    (void)module;
+    uint64_t origin = load->given ? origin_if_needed(load->given) : 0;
     const char *recipe_file = map_get(&recipe_of_origin, origin);
     if (recipe_file)
-        origin_store(folder.data, recipe_file, origin);
+        image_list_add(folder.data, recipe_file, origin);
 }
 
-static const struct rule rules[] = {
-    {"nvrtcCreateProgram", before_create, after_create},
-    {"nvrtcDestroyProgram", before_destroy, NULL},
-    {"nvrtcAddNameExpression", NULL, added_expression},
-    {"nvrtcCompileProgram", before_compile, after_compile},
-    {"nvrtcGetProgramLogSize", get_log_size, NULL},
-    {"nvrtcGetProgramLog", get_log, NULL},
-    {"nvrtcGetCUBIN", NULL, got_image},
-    {"nvrtcGetPTX", NULL, got_image},
-    {"cuLinkAddData", NULL, added_to_link},
-    {"cuLinkComplete", NULL, linked},
-    {"cuLinkDestroy", end_link, NULL},
-    {"cuModuleLoadData", load, NULL},
-    {"cuModuleLoadDataEx", load, NULL},
-    {"cuLibraryLoadData", load, NULL},
-    {0},
+static const struct call_handler calls[MEANING_COUNT] = {
+    [MEANING_CREATES_PROGRAM] = {before_create, after_create},
+    [MEANING_DESTROYS_PROGRAM] = {before_destroy, NULL},
+    [MEANING_ADDS_EXPRESSION] = {NULL, added_expression},
+    [MEANING_COMPILES] = {before_compile, after_compile},
+    [MEANING_GETS_LOG_SIZE] = {get_log_size, NULL},
+    [MEANING_GETS_LOG] = {get_log, NULL},
+    [MEANING_GETS_IMAGE] = {NULL, got_image},
+    [MEANING_ADDS_LINK_DATA] = {NULL, added_to_link},
+    [MEANING_COMPLETES_LINK] = {NULL, linked},
+    [MEANING_DESTROYS_LINK] = {end_link, NULL},
 };
 
-bool sources_start(const struct cupatch_host *runtime, const struct settings *settings,
-                   struct error *error)
+static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
     const char *value = settings_text(settings, SETTING_SOURCES);
     struct error cause;
-    host = runtime;
     if (!folder_make(&folder, value, &(bool){false}, &cause))
         return error_set(error, "CUPATCH_SOURCES=%s: %s", value, cause.text);
-    return rules_observe(host, CUPATCH_AFTER_HOOKS, rules)
-        || tool_lacks_observer(SETTING_SOURCES, error);
+    return TOOL_STARTED;
 }
+
+const struct tool sources_tool = {
+    .setting = SETTING_SOURCES,
+    .start = start,
+    .calls = &calls,
+    .module_loaded = module_loaded,
+};

@@ -1,15 +1,16 @@
-#include "tools/swap/catalog.h"
+#include "tools/swap/swap.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 bool catalog_read(struct catalog *catalog, const struct cubin *cubin, struct error *error)
 {
-    struct buffer entries = {0};
-    struct cubin_symbol kernel;
-    bool failed = false;
-    for (size_t cursor = 0; !failed && cubin_next_kernel(cubin, &cursor, &kernel);) {
-        struct entry *entry = buffer_extend(&entries, sizeof *entry);
+    struct cubin_kernels kernels = {0};
+    cubin_kernels(cubin, &kernels);
+    bool failed = kernels.failed;
+    for (size_t i = 0; !failed && i < kernels.count; i++) {
+        struct cubin_kernel kernel = kernels.items[i];
+        struct catalog_entry *entry = array_extend(&catalog->entries, 1);
         if (entry) {
             entry->symbol = strdup(kernel.name);
             name_read(&entry->name, kernel.name);
@@ -17,7 +18,12 @@ bool catalog_read(struct catalog *catalog, const struct cubin *cubin, struct err
         }
         failed = !entry || !entry->symbol || entry->name.text.failed || entry->parameters.failed;
     }
-    *catalog = (struct catalog){(struct entry *)entries.data, entries.size / sizeof(struct entry)};
+    array_free(&kernels);
+    for (size_t i = catalog->entries.count; !failed && i-- > 0;) {
+        struct catalog_entry *entry = &catalog->entries.items[i];
+        entry->next = map_get(&catalog->by_name, name_key(&entry->name));
+        failed = !map_put(&catalog->by_name, name_key(&entry->name), entry);
+    }
     if (failed)
         catalog_free(catalog);
     return !failed || error_set(error, "out of memory");
@@ -25,39 +31,54 @@ bool catalog_read(struct catalog *catalog, const struct cubin *cubin, struct err
 
 void catalog_free(struct catalog *catalog)
 {
-    for (size_t i = 0; i < catalog->count; i++) {
-        free(catalog->entries[i].symbol);
-        name_free(&catalog->entries[i].name);
-        buffer_free(&catalog->entries[i].parameters);
+    ARRAY_EACH (entry, &catalog->entries) {
+        free(entry->symbol);
+        name_free(&entry->name);
+        array_free(&entry->parameters);
     }
-    free(catalog->entries);
-    *catalog = (struct catalog){0};
+    array_free(&catalog->entries);
+    map_free(&catalog->by_name);
+    catalog->launched = catalog->noted = 0;
 }
 
-static bool has_layout(const struct entry *entry, const struct target *target)
+/* The next entry whose name is like the original's; after NULL, the first. */
+static struct catalog_entry *next_alike(const struct catalog *catalog,
+                                        const struct original *original,
+                                        const struct catalog_entry *after)
 {
-    return entry->parameters.size == target->parameters.size
-        && memcmp(buffer_text(&entry->parameters), buffer_text(&target->parameters),
-                  entry->parameters.size)
-               == 0;
+    struct catalog_entry *entry =
+        after ? after->next : map_get(&catalog->by_name, name_key(&original->name));
+    while (entry && !names_are_alike(&entry->name, &original->name))
+        entry = entry->next;
+    return entry;
 }
 
-const struct entry *catalog_find(const struct catalog *catalog, const struct target *target)
+static bool has_layout(const struct catalog_entry *entry, const struct original *original)
 {
-    const struct entry *found = NULL;
-    for (size_t i = 0; i < catalog->count; i++) {
-        const struct entry *entry = &catalog->entries[i];
-        if (names_match(&entry->name, &target->name) && has_layout(entry, target)
-            && (!found || strcmp(entry->symbol, target->symbol) == 0))
+    size_t count = entry->parameters.count;
+    return count == original->parameters->count
+        && (count == 0
+            || memcmp(entry->parameters.items, original->parameters->places,
+                      count * sizeof *entry->parameters.items)
+                   == 0);
+}
+
+const struct catalog_entry *catalog_find(const struct catalog *catalog,
+                                         const struct original *original)
+{
+    const struct catalog_entry *found = NULL;
+    for (const struct catalog_entry *entry = NULL;
+         (entry = next_alike(catalog, original, entry));) {
+        if (names_match(&entry->name, &original->name) && has_layout(entry, original)
+            && (!found || strcmp(entry->symbol, original->symbol) == 0))
             found = entry;
     }
     return found;
 }
 
-static void describe(struct buffer *out, const struct name *name, const struct buffer *layout)
+static void describe(struct buffer *out, const struct name *name,
+                     const struct cubin_parameter *parameters, size_t count)
 {
-    const struct cubin_parameter *parameters = (const struct cubin_parameter *)layout->data;
-    size_t count = layout->size / sizeof *parameters;
     buffer_printf(out, "%s, which takes %s", buffer_text(&name->text), count ? "" : "0");
     for (size_t i = 0, end = 0; i < count; end = parameters[i].offset + parameters[i].size, i++) {
         buffer_printf(out, "%s%u", i > 0 ? "+" : "", parameters[i].size);
@@ -67,62 +88,67 @@ static void describe(struct buffer *out, const struct name *name, const struct b
     buffer_puts(out, " bytes");
 }
 
-static enum fit misfit(const struct entry *entry, const struct target *target, struct error *error)
+static enum fit misfit(const struct catalog_entry *entry, const struct original *original,
+                       struct error *error)
 {
     struct buffer text = {0};
-    describe(&text, &entry->name, &entry->parameters);
+    describe(&text, &entry->name, entry->parameters.items, entry->parameters.count);
     buffer_puts(&text, ", cannot replace ");
-    describe(&text, &target->name, &target->parameters);
+    describe(&text, &original->name, original->parameters->places, original->parameters->count);
     error_format(error, "the parameters differ: %s", buffer_text(&text));
     buffer_free(&text);
     return FIT_BAD;
 }
 
 /* An entry that serves one overload is no failed attempt at another. */
-static bool is_in_use(const struct catalog *catalog, const struct entry *entry,
-                      const struct home *home)
+static bool is_in_use(const struct catalog *catalog, const struct catalog_entry *entry,
+                      const struct original_module *module)
 {
-    const struct target *target = home->targets;
-    while (target && catalog_find(catalog, target) != entry)
-        target = target->next;
-    return target != NULL;
+    const struct original *original = module->originals;
+    while (original && catalog_find(catalog, original) != entry)
+        original = original->next;
+    return original != NULL;
 }
 
-enum fit catalog_fit(const struct catalog *catalog, const struct home *home, struct error *error)
+enum fit catalog_fit(const struct catalog *catalog, const struct original_module *module,
+                     unsigned long known, struct error *error)
 {
     enum fit fit = FIT_NONE;
-    for (const struct target *target = home->targets; target; target = target->next) {
-        if (catalog_find(catalog, target)) {
+    for (const struct original *original = module->originals; original && original->number > known;
+         original = original->next) {
+        if (catalog_find(catalog, original)) {
             fit = FIT_GOOD;
             continue;
         }
-        for (size_t i = 0; i < catalog->count; i++) {
-            const struct entry *entry = &catalog->entries[i];
-            if (names_are_alike(&entry->name, &target->name) && !is_in_use(catalog, entry, home))
-                return misfit(entry, target, error);
+        for (const struct catalog_entry *entry = NULL;
+             (entry = next_alike(catalog, original, entry));) {
+            if (!is_in_use(catalog, entry, module))
+                return misfit(entry, original, error);
         }
     }
     return fit;
 }
 
-static bool is_launched(const struct entry *entry)
+bool catalog_names_any(const struct catalog *catalog, const struct original_module *module,
+                       unsigned long known)
 {
-    for (const struct home *home = targets_homes(); home; home = home->next) {
-        for (const struct target *target = home->targets; target; target = target->next) {
-            if (names_are_alike(&entry->name, &target->name))
-                return true;
-        }
-    }
-    return false;
+    const struct original *original = module->originals;
+    while (original && original->number > known && !next_alike(catalog, original, NULL))
+        original = original->next;
+    return original && original->number > known;
 }
 
 size_t catalog_note_launches(struct catalog *catalog)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < catalog->count; i++) {
-        struct entry *entry = &catalog->entries[i];
-        entry->launched = entry->launched || is_launched(entry);
-        count += entry->launched;
+    const struct original *newest = LIST_FIRST(&launched.originals);
+    for (const struct original *original = newest; original && original->number > catalog->noted;
+         original = LIST_NEXT(original, link)) {
+        for (struct catalog_entry *entry = NULL; (entry = next_alike(catalog, original, entry));) {
+            catalog->launched += !entry->launched;
+            entry->launched = true;
+        }
     }
-    return count;
+    if (newest && newest->number > catalog->noted)
+        catalog->noted = newest->number;
+    return catalog->launched;
 }

@@ -1,4 +1,4 @@
-#include "tools/swap/folder.h"
+#include "tools/swap/files.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -6,20 +6,22 @@
 
 #include "base/map.h"
 #include "base/text.h"
-#include "tools/sources/files.h"
-#include "tools/sources/origin.h"
+#include "format/saved_source/saved_source.h"
 
 static const struct {
     const char *extension;
-    enum offer_kind kind;
+    enum swap_file_kind kind;
 } kinds[] = {
-    {RECIPE_EXTENSION, OFFER_CAPTURE}, {".cu", OFFER_SOURCE},    {".ptx", OFFER_IMAGE},
-    {".cubin", OFFER_IMAGE},           {".fatbin", OFFER_IMAGE},
+    {RECIPE_EXTENSION, SWAP_FILE_SAVED_SOURCE},
+    {".cu", SWAP_FILE_SOURCE},
+    {".ptx", SWAP_FILE_IMAGE},
+    {".cubin", SWAP_FILE_IMAGE},
+    {".fatbin", SWAP_FILE_IMAGE},
 };
 
 static struct buffer path;
-static struct offer *offers;
-static struct map offer_by_name; /* by the hash of its file's name */
+static struct swap_file *files;
+static struct map swap_file_by_name; /* by the hash of its file's name */
 static bool looked;
 
 bool folder_open(const char *setting, struct error *error)
@@ -34,80 +36,81 @@ bool folder_open(const char *setting, struct error *error)
     return !exposure || error_set(error, "%s", exposure);
 }
 
-struct offer *folder_offers(void)
+struct swap_file *folder_files(void)
 {
-    return offers;
+    return files;
 }
 
-static uintptr_t key_of(const char *file)
+static uintptr_t key_of(const char *file_name)
 {
-    return content_hash(file, strlen(file));
+    return content_hash(file_name, strlen(file_name));
 }
 
-static uintptr_t stem_key(const char *file)
+static uintptr_t stem_key(const char *file_name)
 {
-    return content_hash(file, strcspn(file, "."));
+    return content_hash(file_name, strcspn(file_name, "."));
 }
 
-static void add_offer(const char *file, enum offer_kind kind)
+static void add_swap_file(const char *file_name, enum swap_file_kind kind)
 {
-    struct offer *offer = offer_new(path.data, file, kind);
-    if (offer && !map_put(&offer_by_name, key_of(file), offer)) {
-        offer_free(offer);
-    } else if (offer) {
-        offer->from_start = !looked;
-        offer->next = offers;
-        offers = offer;
+    struct swap_file *file = swap_file_new(path.data, file_name, kind);
+    if (file && !map_put(&swap_file_by_name, key_of(file_name), file)) {
+        swap_file_free(file);
+    } else if (file) {
+        file->from_start = !looked;
+        file->next = files;
+        files = file;
     }
 }
 
-static bool is_recipe(const char *file)
+static bool is_recipe(const char *file_name)
 {
-    const char *dot = strchr(file, '.');
+    const char *dot = strchr(file_name, '.');
     size_t digits = dot ? strspn(dot + 1, "0123456789abcdef") : 0;
     return digits > 0 && strcmp(dot + 1 + digits, RECIPE_EXTENSION) == 0;
 }
 
 /* Editors' backups and drafts are hidden, or have another extension. */
-static bool kind_of(const char *file, enum offer_kind *kind)
+static bool kind_of(const char *file_name, enum swap_file_kind *kind)
 {
-    for (size_t i = 0; *file != '.' && *file != '#' && i < COUNT_OF(kinds); i++) {
+    for (size_t i = 0; *file_name != '.' && *file_name != '#' && i < COUNT_OF(kinds); i++) {
         *kind = kinds[i].kind;
-        if (text_ends_with(file, kinds[i].extension))
-            return *kind != OFFER_CAPTURE || is_recipe(file);
+        if (text_ends_with(file_name, kinds[i].extension))
+            return *kind != SWAP_FILE_SAVED_SOURCE || is_recipe(file_name);
     }
     return false;
 }
 
-/* A captured source is its recipes' business. They are written first, so a second reading of the
+/* A saved source is its recipes' business. They are written first, so a second reading of the
  * folder finds those of every source in the first. */
 static void add_new_files(DIR *listing)
 {
     struct buffer sources = {0};
-    struct map captured = {NULL};
-    enum offer_kind kind = 0;
+    struct map saved = {NULL};
+    enum swap_file_kind kind = 0;
     for (int reading = 0; reading < 2 && (reading == 0 || sources.size > 0); reading++) {
         rewinddir(listing);
         for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
-            const char *file = entry->d_name;
-            if (entry->d_type == DT_DIR || !kind_of(file, &kind))
+            const char *file_name = entry->d_name;
+            if (entry->d_type == DT_DIR || !kind_of(file_name, &kind))
                 continue;
-            if (kind == OFFER_CAPTURE)
-                map_put(&captured, stem_key(file), &captured);
-            if (map_get(&offer_by_name, key_of(file)))
+            if (kind == SWAP_FILE_SAVED_SOURCE)
+                map_put(&saved, stem_key(file_name), &saved);
+            if (map_get(&swap_file_by_name, key_of(file_name)))
                 continue;
-            if (kind != OFFER_SOURCE)
-                add_offer(file, kind);
+            if (kind != SWAP_FILE_SOURCE)
+                add_swap_file(file_name, kind);
             else if (reading == 0)
-                buffer_append(&sources, file, strlen(file) + 1);
+                buffer_append(&sources, file_name, strlen(file_name) + 1);
         }
     }
     for (size_t at = 0; at < sources.size; at += strlen(sources.data + at) + 1) {
-        const char *file = sources.data + at;
-        if (strchr(file, '.') != strrchr(file, '.') || !map_get(&captured, stem_key(file)))
-            add_offer(file, OFFER_SOURCE);
+        const char *file_name = sources.data + at;
+        if (strchr(file_name, '.') != strrchr(file_name, '.')
+            || !map_get(&saved, stem_key(file_name)))
+            add_swap_file(file_name, SWAP_FILE_SOURCE);
     }
-    map_free(&captured);
+    map_free(&saved);
     buffer_free(&sources);
 }
 
@@ -134,52 +137,52 @@ bool folder_look(bool *changing)
 
     bool changed = false;
     *changing = false;
-    for (struct offer *offer = offers; safe && offer; offer = offer->next) {
-        enum offer_change change = offer_look(offer);
-        changed |= change == OFFER_CHANGED;
-        *changing |= change == OFFER_CHANGING;
+    for (struct swap_file *file = files; safe && file; file = file->next) {
+        enum swap_file_change change = swap_file_look(file);
+        changed |= change == SWAP_FILE_CHANGED;
+        *changing |= change == SWAP_FILE_CHANGING;
     }
     return changed;
 }
 
 void folder_sweep(void)
 {
-    for (struct offer **place = &offers, *offer = NULL; (offer = *place);) {
-        if (offer_is_gone(offer)) {
-            *place = offer->next;
-            map_put(&offer_by_name, key_of(offer->file), NULL);
-            offer_free(offer);
+    for (struct swap_file **place = &files, *file = NULL; (file = *place);) {
+        if (swap_file_is_gone(file)) {
+            *place = file->next;
+            map_put(&swap_file_by_name, key_of(file->file_name), NULL);
+            swap_file_free(file);
         } else {
-            place = &offer->next;
+            place = &file->next;
         }
     }
 }
 
-bool capture_is_alone(const struct offer *offer)
+bool saved_source_is_alone(const struct swap_file *file)
 {
-    for (const struct offer *other = offers; other; other = other->next) {
-        if (other != offer && other->kind == OFFER_CAPTURE
-            && stem_key(other->file) == stem_key(offer->file))
+    for (const struct swap_file *other = files; other; other = other->next) {
+        if (other != file && other->kind == SWAP_FILE_SAVED_SOURCE
+            && stem_key(other->file_name) == stem_key(file->file_name))
             return false;
     }
     return true;
 }
 
-static bool is_claimed(uint64_t origin)
+static bool is_listed_anywhere(uint64_t image_hash)
 {
-    for (const struct offer *offer = offers; offer; offer = offer->next) {
-        if (offer->kind == OFFER_CAPTURE
-            && origin_ask(path.data, offer->file, origin) == ORIGIN_SAME)
+    for (const struct swap_file *file = files; file; file = file->next) {
+        if (file->kind == SWAP_FILE_SAVED_SOURCE
+            && image_list_find(path.data, file->file_name, image_hash) == IMAGE_LISTED)
             return true;
     }
     return false;
 }
 
 /* Where its image took a way that cannot be followed, such as nvJitLink, the names must do. */
-bool capture_is_for(const struct offer *offer, uint64_t origin)
+bool saved_source_is_for(const struct swap_file *file, uint64_t image_hash)
 {
-    enum origin_answer answer = origin_ask(path.data, offer->file, origin);
-    if (answer != ORIGIN_UNKNOWN)
-        return answer == ORIGIN_SAME;
-    return capture_is_alone(offer) && !is_claimed(origin);
+    enum image_listing answer = image_list_find(path.data, file->file_name, image_hash);
+    if (answer != IMAGE_LIST_MISSING)
+        return answer == IMAGE_LISTED;
+    return saved_source_is_alone(file) && !is_listed_anywhere(image_hash);
 }

@@ -1,350 +1,181 @@
-#include "tools/swap/graphs.h"
-
-#include <stdlib.h>
+#include "tools/swap/swap.h"
 
 #include "base/lock.h"
-#include "gpu/watch.h"
-#include "tools/swap/attributes.h"
-#include "tools/swap/holds.h"
-#include "tools/swap/snapshot.h"
-#include "tools/swap/variables.h"
-#include "tools/swap/watcher.h"
 
-/* Nodes are named by the graph that was instantiated, so it must last as long as its executables.
- */
-struct source_graph {
-    void *handle;
-    long executables;
-    bool destroyed; /* as far as the program knows */
-};
-
-/* CUDA forbids using one on two threads at once. The runtime's lock guards the destinations. */
-struct executable {
-    unsigned long epoch; /* of the builds that it runs; 0 after the program has changed it */
-    struct buffer with_constants; /* those builds that have any */
-    struct snapshot snapshot;
-    struct source_graph *source;
-    size_t last_set; /* programs tend to set nodes in order */
+/* In the slot of an executable graph. */
+struct swapped_graph {
+    unsigned version;    /* of the graph, */
+    unsigned long epoch; /* and of the loaded files, when its nodes were last set */
+    struct ARRAY(const struct loaded_file *) with_constants;
     bool complained;
+    struct replacement *running[]; /* by node. The node counts as a user of its loaded file. */
 };
 
-static struct map executables;
-static struct map sources;
-
-static struct executable *executable_of(const struct cupatch_call *call)
+static bool writes_into(const struct graph *graph, const struct constant_copy *copy)
 {
-    return map_get(&executables, (uintptr_t)pointer_argument(call, 0));
-}
-
-static bool writes_into(const struct executable *executable, const struct constant_copy *copy)
-{
-    const uint64_t *addresses = (const uint64_t *)executable->snapshot.destinations.data;
-    for (size_t i = 0; i < executable->snapshot.destinations.size / sizeof *addresses; i++) {
-        if (addresses[i] - copy->from < copy->size)
+    ARRAY_EACH (node, &graph->nodes) {
+        if (graph_node_writes(node)
+            && node->copy.to.place + node->copy.to.x - copy->from < copy->size)
             return true;
     }
     return false;
 }
 
-bool graphs_write_constants_of(const struct build *build)
+bool graphs_write_constants_of(const struct loaded_file *loaded)
 {
-    const struct constant_copy *copies = (const struct constant_copy *)build->constants.data;
-    const struct executable *executable = NULL;
     bool writes = false;
-    runtime_lock();
-    for (size_t i = 0; i < build->constants.size / sizeof *copies; i++) {
-        for (size_t cursor = 0; (executable = map_next(&executables, &cursor, NULL));)
-            writes |= writes_into(executable, &copies[i]);
+    global_lock();
+    struct cuda_objects graphs =
+        loaded->constants.count > 0 ? objects_list(KIND_GRAPH) : (struct cuda_objects){0};
+    ARRAY_EACH (graph, &graphs) {
+        ARRAY_EACH (copy, &loaded->constants)
+            writes |= writes_into((struct graph *)*graph, copy);
     }
-    runtime_unlock();
+    global_unlock();
+    array_free(&graphs);
     return writes;
 }
 
-static void settle(struct executable *executable)
+/* The caller holds `replacement`, which is NULL for the original. */
+static void set_running(struct replacement **running, struct replacement *replacement)
 {
-    size_t count = 0;
-    const struct kernel_node *nodes = snapshot_nodes(&executable->snapshot, &count);
-    watcher_settle();
-    executable->snapshot.has_new_kernels = false;
-    for (size_t i = 0; i < count; i++) {
-        struct target *target = node_target(&nodes[i]);
-        if (target)
-            target->settled = true;
+    if (replacement)
+        replacement->loaded->users++;
+    loaded_file_release(*running ? (*running)->loaded : NULL);
+    *running = replacement;
+}
+
+static struct original *original_of(const struct graph_node *node)
+{
+    if (node->type != CU_GRAPH_NODE_TYPE_KERNEL || !node->has_arguments)
+        return NULL;
+    return original_get(
+        object_of(KIND_KERNEL, node->launch.func), context_of_handle(node->launch.ctx),
+        (uint64_t)node->launch.blockDimX * node->launch.blockDimY * node->launch.blockDimZ);
+}
+
+/* A node that the program has set runs the original again. The watcher must hear of new kernels,
+ * and of new copies and memsets, which may write constants. */
+static void take_changes(const struct graph *graph, struct swapped_graph *swapped)
+{
+    bool new_kernels = false;
+    bool new_copies = false;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const struct graph_node *node = &graph->nodes.items[i];
+        if (node->version <= swapped->version)
+            continue;
+        const struct original *original = original_of(node);
+        set_running(&swapped->running[i], NULL);
+        new_kernels |= original && !original->settled;
+        new_copies |= graph_node_writes(node);
     }
+    swapped->version = graph->version;
+    if (new_copies && loaded_files_with_constants > 0)
+        watcher_review();
+    else if (new_kernels)
+        watcher_settle();
 }
 
 /* Setting such a node from the host would undo what kernels have set. */
-static bool is_updated_by_device(const struct kernel_node *node)
+static bool is_updated_by_device(const struct graph_node *node)
 {
-    int value[32] = {0};
-    return node->handle
-        && cuda.cuGraphKernelNodeGetAttribute(
-               node->handle, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, value)
-               == 0
-        && value[0];
+    CUlaunchAttributeValue value = {0};
+    return cuda.cuGraphKernelNodeGetAttribute(
+               node->handle, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value)
+            == 0
+        && value.deviceUpdatableKernelNode.deviceUpdatable;
 }
 
-static void update_node(struct executable *executable, void *handle, struct kernel_node *node)
+/* The driver sets a node's kernel only together with all its arguments. */
+static int set_function(const struct graph *graph, const struct graph_node *node,
+                        const struct parameter_layout *layout, void *function)
 {
-    const struct target *target = node_target(node);
-    struct replacement *wanted = target ? replacement_hold(target) : NULL;
-    if (target && wanted != node->running) {
+    CUDA_KERNEL_NODE_PARAMS launch = node->launch;
+    if (node->lost || layout->size != node->arguments.size || is_updated_by_device(node)
+        || !(launch.kernelParams = calloc(layout->count + 1, sizeof(void *))))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    for (size_t i = 0; i < layout->count; i++)
+        launch.kernelParams[i] = node->arguments.data + layout->places[i].offset;
+    launch.func = function;
+    int result =
+        cuda.cuGraphExecKernelNodeSetParams_v2(graph->object.handle, node->handle, &launch);
+    free(launch.kernelParams);
+    return result;
+}
+
+static void update_node(const struct graph *graph, struct swapped_graph *swapped, size_t index)
+{
+    const struct graph_node *node = &graph->nodes.items[index];
+    struct replacement **running = &swapped->running[index];
+    struct original *original = original_of(node);
+    if (!original)
+        return;
+    original->settled = true;
+    struct replacement *wanted = replacement_hold(original);
+    if (wanted != *running) {
         if (wanted)
-            attributes_inherit(wanted, target);
-        int result =
-            is_updated_by_device(node)
-                ? CUDA_ERROR_NOT_SUPPORTED
-                : node_set_function(node, handle, wanted ? wanted->function : target->function);
-        const struct replacement *named = wanted ? wanted : node->running;
-        if (result != 0 && !executable->complained)
+            attributes_inherit(wanted, original);
+        int result = set_function(graph, node, original->parameters,
+                                  wanted ? wanted->function : original->function);
+        if (result != 0 && !swapped->complained)
             message("%s: %s cannot be changed in one of the program's graphs (%s); there the "
                     "current kernel keeps running",
-                    named->build->path, buffer_text(&target->name.text), driver_error(result));
-        executable->complained |= result != 0;
+                    (wanted ? wanted : *running)->loaded->path, buffer_text(&original->name.text),
+                    driver_error(result));
+        swapped->complained |= result != 0;
         if (result == 0)
-            node_set_running(node, wanted);
+            set_running(running, wanted);
     }
     replacement_let_go();
 }
 
-static void note_constants(struct executable *executable, const struct build *build)
+static void note_constants(struct swapped_graph *swapped, const struct loaded_file *loaded)
 {
-    const struct build **builds = (const struct build **)executable->with_constants.data;
-    for (size_t i = 0; i < executable->with_constants.size / sizeof(void *); i++) {
-        if (builds[i] == build)
+    ARRAY_EACH (known, &swapped->with_constants) {
+        if (*known == loaded)
             return;
     }
-    buffer_append(&executable->with_constants, &build, sizeof(void *));
+    array_push(&swapped->with_constants, loaded);
 }
 
-static void update(struct executable *executable, void *handle)
+static void update(const struct graph *graph, struct swapped_graph *swapped)
 {
-    if (executable->snapshot.has_new_kernels)
-        settle(executable);
-    executable->complained &= executable->epoch == 0;
-    executable->epoch = builds_epoch;
-    buffer_truncate(&executable->with_constants, 0);
-
-    size_t count = 0;
-    struct kernel_node *nodes = snapshot_nodes(&executable->snapshot, &count);
-    for (size_t i = 0; i < count; i++) {
-        update_node(executable, handle, &nodes[i]);
-        if (nodes[i].running && nodes[i].running->build->constants.size > 0)
-            note_constants(executable, nodes[i].running->build);
+    if (swapped->version != graph->version)
+        take_changes(graph, swapped);
+    else
+        swapped->complained = false;
+    swapped->epoch = loaded_files_epoch;
+    array_clear(&swapped->with_constants);
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        update_node(graph, swapped, i);
+        if (swapped->running[i] && swapped->running[i]->loaded->constants.count > 0)
+            note_constants(swapped, swapped->running[i]->loaded);
     }
 }
 
-static void before_launch(struct cupatch_call *call)
+void graph_begin(struct work *work)
 {
-    struct executable *executable = executable_of(call);
-    if (!executable)
+    struct graph *graph = object_of(KIND_GRAPH, pointer_argument(work->call, 0));
+    if (!graph)
         return;
-    if (executable->epoch != builds_epoch)
-        update(executable, pointer_argument(call, 0));
-
-    void *stream = pointer_argument(call, 1);
-    if (!stream && call->function->flags & CUPATCH_PER_THREAD)
-        stream = CU_STREAM_PER_THREAD;
-    const struct build **builds = (const struct build **)executable->with_constants.data;
-    for (size_t i = 0; i < executable->with_constants.size / sizeof(void *); i++)
-        build_copy_constants(builds[i], stream);
-}
-
-static void forget(const void *handle)
-{
-    runtime_lock();
-    struct executable *executable = map_get(&executables, (uintptr_t)handle);
-    struct source_graph *source = executable ? executable->source : NULL;
-    map_put(&executables, (uintptr_t)handle, NULL);
-    bool last = source && --source->executables == 0;
-    if (last)
-        map_put(&sources, (uintptr_t)source->handle, NULL);
-    runtime_unlock();
-
-    if (last && source->destroyed)
-        cuda.cuGraphDestroy(source->handle);
-    if (last)
-        free(source);
-    if (executable) {
-        snapshot_free(&executable->snapshot);
-        buffer_free(&executable->with_constants);
-        free(executable);
-    }
-}
-
-static struct source_graph *use_source(void *graph)
-{
-    struct source_graph *source = map_get(&sources, (uintptr_t)graph);
-    if (!source && (source = calloc(1, sizeof *source))
-        && !map_put(&sources, (uintptr_t)graph, source)) {
-        free(source);
-        return NULL;
-    }
-    if (source) {
-        source->handle = graph;
-        source->executables++;
-    }
-    return source;
-}
-
-/* The watcher must hear of a graph that may write constants, too. */
-static void changed(struct executable *executable, const struct snapshot *news)
-{
-    executable->epoch = 0;
-    executable->snapshot.has_new_kernels |=
-        news->has_new_kernels || (news->destinations.size > 0 && builds_with_constants > 0);
-}
-
-static void instantiated(struct cupatch_call *call)
-{
-    struct executable *executable = call_succeeded(call) ? calloc(1, sizeof *executable) : NULL;
-    if (!executable)
+    struct swapped_graph *swapped = graph->object.slots[TOOL_SWAP];
+    if (!swapped)
+        graph->object.slots[TOOL_SWAP] = swapped =
+            calloc(1, sizeof *swapped + graph->nodes.count * sizeof(struct replacement *));
+    if (!swapped)
         return;
-    forget(output_argument(call, 0));
-    snapshot_take(&executable->snapshot, pointer_argument(call, 1));
-
-    runtime_lock();
-    executable->source = use_source(pointer_argument(call, 1));
-    bool kept = executable->source
-             && map_put(&executables, (uintptr_t)output_argument(call, 0), executable);
-    runtime_unlock();
-    if (kept) {
-        changed(executable, &executable->snapshot);
-    } else {
-        snapshot_free(&executable->snapshot);
-        free(executable);
-    }
+    if (swapped->version != graph->version || swapped->epoch != loaded_files_epoch)
+        update(graph, swapped);
+    ARRAY_EACH (loaded, &swapped->with_constants)
+        loaded_file_copy_constants(*loaded, work->stream);
 }
 
-static void destroyed_executable(struct cupatch_call *call)
+void graph_ended(struct graph *graph)
 {
-    if (call_succeeded(call))
-        forget(pointer_argument(call, 0));
+    struct swapped_graph *swapped = graph->object.slots[TOOL_SWAP];
+    for (size_t i = 0; swapped && i < graph->nodes.count; i++)
+        set_running(&swapped->running[i], NULL);
+    if (swapped)
+        array_free(&swapped->with_constants);
+    free(swapped);
 }
-
-static void destroy_graph(struct cupatch_call *call)
-{
-    runtime_lock();
-    struct source_graph *source = map_get(&sources, (uintptr_t)pointer_argument(call, 0));
-    if (source) {
-        cupatch_skip(call, source->destroyed ? CUDA_ERROR_INVALID_VALUE : 0);
-        source->destroyed = true;
-    }
-    runtime_unlock();
-}
-
-static void destroy_node(struct cupatch_call *call)
-{
-    const void *handle = pointer_argument(call, 0);
-    struct executable *executable = NULL;
-    runtime_lock();
-    for (size_t cursor = 0; (executable = map_next(&executables, &cursor, NULL));) {
-        size_t count = 0;
-        struct kernel_node *nodes = snapshot_nodes(&executable->snapshot, &count);
-        for (size_t i = 0; i < count; i++) {
-            if (nodes[i].handle == handle || nodes[i].outermost == handle)
-                nodes[i].handle = NULL;
-        }
-    }
-    runtime_unlock();
-}
-
-static void exchange(struct buffer *one, struct buffer *other)
-{
-    struct buffer kept = *one;
-    *one = *other;
-    *other = kept;
-}
-
-/*
- * The kernels of `graph` have taken the place of those in `outer`, or of all. They pair up in
- * order, unless the graphs were built in different orders: then it is not known which node has
- * what.
- */
-static void take_from(struct executable *executable, const void *outer, const void *graph)
-{
-    struct snapshot news = {0};
-    snapshot_take(&news, graph);
-    size_t count = 0;
-    size_t new_count = 0;
-    struct kernel_node *nodes = snapshot_nodes(&executable->snapshot, &count);
-    struct kernel_node *new_nodes = snapshot_nodes(&news, &new_count);
-    for (size_t i = 0, taken = 0; i < count && taken < new_count; i++) {
-        if (outer && nodes[i].outermost != outer)
-            continue;
-        node_set_running(&nodes[i], NULL);
-        nodes[i].launch = new_nodes[taken].launch;
-        exchange(&nodes[i].arguments, &new_nodes[taken++].arguments);
-        if (!outer && news.shape != executable->snapshot.shape)
-            nodes[i].handle = NULL;
-    }
-
-    runtime_lock();
-    if (!outer)
-        buffer_truncate(&executable->snapshot.destinations, 0);
-    if (!outer && news.destinations.size > 0)
-        buffer_append(&executable->snapshot.destinations, news.destinations.data,
-                      news.destinations.size);
-    runtime_unlock();
-    changed(executable, &news);
-    snapshot_free(&news);
-}
-
-static void updated(struct cupatch_call *call)
-{
-    if (call_succeeded(call) && executable_of(call))
-        take_from(executable_of(call), NULL, pointer_argument(call, 1));
-}
-
-static void set_child(struct cupatch_call *call)
-{
-    if (call_succeeded(call) && executable_of(call))
-        take_from(executable_of(call), pointer_argument(call, 1), pointer_argument(call, 2));
-}
-
-static void take_launch(struct cupatch_call *call, const struct driver_kernel_node *launch)
-{
-    struct executable *executable = call_succeeded(call) ? executable_of(call) : NULL;
-    size_t count = 0;
-    struct kernel_node *nodes = executable ? snapshot_nodes(&executable->snapshot, &count) : NULL;
-    for (size_t i = 0; i < count; i++) {
-        size_t at = (executable->last_set + i) % count;
-        if (nodes[at].handle == pointer_argument(call, 1)) {
-            const struct target *target = node_take(&nodes[at], launch);
-            changed(executable, &(struct snapshot){.has_new_kernels = target && !target->settled});
-            executable->last_set = at;
-            return;
-        }
-    }
-}
-
-static void set_kernel(struct cupatch_call *call)
-{
-    take_launch(call, pointer_argument(call, 2));
-}
-
-static void set_any(struct cupatch_call *call)
-{
-    const struct driver_graph_node *parameters = pointer_argument(call, 2);
-    if (!call_succeeded(call) || !executable_of(call))
-        return;
-    if (parameters->type == CU_GRAPH_NODE_TYPE_KERNEL)
-        take_launch(call, &parameters->kernel);
-    else if (parameters->type == CU_GRAPH_NODE_TYPE_GRAPH)
-        take_from(executable_of(call), pointer_argument(call, 1), parameters->graph);
-}
-
-const struct rule graph_rules[] = {
-    {"cuGraphLaunch", before_launch, NULL},
-    {"cuGraphInstantiate", NULL, instantiated},
-    {"cuGraphInstantiateWithFlags", NULL, instantiated},
-    {"cuGraphInstantiateWithParams", NULL, instantiated},
-    {"cuGraphExecDestroy", NULL, destroyed_executable},
-    {"cuGraphDestroy", destroy_graph, NULL},
-    {"cuGraphDestroyNode", destroy_node, NULL},
-    {"cuGraphExecUpdate", NULL, updated},
-    {"cuGraphExecChildGraphNodeSetParams", NULL, set_child},
-    {"cuGraphExecKernelNodeSetParams", NULL, set_kernel},
-    {"cuGraphExecNodeSetParams", NULL, set_any},
-    {0},
-};

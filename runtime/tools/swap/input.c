@@ -1,11 +1,12 @@
-#include "tools/swap/input.h"
+#include "tools/swap/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "tools/sources/files.h"
+#include "base/io.h"
+#include "format/saved_source/saved_source.h"
 
 /* A second save can leave size and times as they were, where times are as coarse as this. */
 #define COARSEST_TIME_NS 2000000000U
@@ -46,7 +47,7 @@ static void read_content(struct input *input, int fd, struct buffer *text)
     struct buffer own = {0};
     text = text ? text : &own;
     buffer_truncate(text, 0);
-    if (file_read_open(text, fd))
+    if (read_all(text, fd))
         input->hash = content_hash(buffer_text(text), text->size);
     else
         input->problem = "it cannot be read";

@@ -5,6 +5,7 @@
 
 #include "base/demangle.h"
 #include "base/text.h"
+#include "format/saved_source/saved_source.h"
 
 #define STATIC_PREFIX "__nv_static_"
 #define INTERNAL_SCOPE "_INTERNAL_"
@@ -81,6 +82,12 @@ bool names_are_alike(const struct name *one, const struct name *other)
         && strncmp(buffer_text(&one->text) + one->qualified,
                    buffer_text(&other->text) + other->qualified, length)
                == 0;
+}
+
+uintptr_t name_key(const struct name *name)
+{
+    return content_hash(buffer_text(&name->text) + name->qualified,
+                        name->parameters - name->qualified);
 }
 
 /* int64_t is long under nvcc, and long long under NVRTC. */

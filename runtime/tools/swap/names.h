@@ -2,6 +2,8 @@
 #ifndef CUPATCH_TOOLS_SWAP_NAMES_H
 #define CUPATCH_TOOLS_SWAP_NAMES_H
 
+#include <stdint.h>
+
 #include "base/buffer.h"
 
 /* For "void math::fill<int>(int*)", the offsets of "math", "fill", "<" and "(". */
@@ -18,6 +20,9 @@ void name_free(struct name *name);
 
 /* Equal but for the parameters. */
 bool names_are_alike(const struct name *one, const struct name *other);
+
+/* A hash that names have in common if they are alike. */
+uintptr_t name_key(const struct name *name);
 
 /* Equal; a name with C linkage does not tell its parameters, so there alike will do. */
 bool names_match(const struct name *one, const struct name *other);

@@ -1,127 +1,139 @@
-#include "tools/swap/plan.h"
+#include "tools/swap/swap.h"
 
 #include <stdlib.h>
-
-#include "gpu/driver.h"
-#include "tools/swap/builds.h"
-#include "tools/swap/folder.h"
-#include "tools/swap/graphs.h"
-#include "tools/swap/report.h"
 
 /* How long a load waits for the GPU to finish what it has, before it is left for later. */
 #define PATIENCE_NS 2000000000U
 
-/* What has come of one offer for one home. */
-struct trial {
-    struct trial *next;
-    struct offer *offer;
-    struct build *build;   /* of the last version that worked, or NULL */
-    unsigned long version; /* of the offer, when `applies` was found */
+/* What has come of one swap file for one module. */
+struct attempt {
+    struct attempt *next;
+    struct swap_file *file;
+    struct loaded_file *loaded; /* of the last version that worked, or NULL */
+    unsigned long version;      /* of the swap file, when `applies` was found */
     bool applies;
-    bool in_memory;       /* as the code that `wanted` is about has its constants */
-    unsigned long wanted; /* the newest target that the code knows of */
-    unsigned long serial; /* of the code that was tried last */
-    unsigned long tried;  /* the newest target at that time */
+    bool in_memory;       /* as the compiled file that `wanted` is about has its constants */
+    unsigned long wanted; /* the newest original that the compiled file knows of */
+    unsigned long serial; /* of the compiled file that was tried last */
+    unsigned long tried;  /* the newest original at that time */
+    enum fit fit;         /* as it was then */
     struct fence fence;
 };
 
-static unsigned long newest_target(const struct home *home)
+static unsigned long newest_original(const struct original_module *module)
 {
-    return home->targets ? home->targets->number : 0;
+    return module->originals ? module->originals->number : 0;
 }
 
-static void set_build(struct trial *trial, struct build *build)
+static void set_loaded(struct original_module *module, struct attempt *attempt,
+                       struct loaded_file *loaded)
 {
-    if (trial->build)
-        trial->build->users--;
-    trial->build = build;
+    module->chosen = attempt->loaded == loaded ? module->chosen : 0;
+    loaded_file_release(attempt->loaded);
+    attempt->loaded = loaded;
 }
 
-static struct trial *trial_of(struct home *home, struct offer *offer)
+static struct attempt *attempt_of(struct original_module *module, struct swap_file *file)
 {
-    struct trial *trial = home->trials;
-    while (trial && trial->offer != offer)
-        trial = trial->next;
-    if (!trial && (trial = calloc(1, sizeof *trial))) {
-        trial->next = home->trials;
-        trial->offer = offer;
-        home->trials = trial;
+    struct attempt *attempt = module->attempts;
+    while (attempt && attempt->file != file)
+        attempt = attempt->next;
+    if (!attempt && (attempt = calloc(1, sizeof *attempt))) {
+        attempt->next = module->attempts;
+        attempt->file = file;
+        module->attempts = attempt;
     }
-    return trial;
+    return attempt;
 }
 
-static void drop_ended_trials(struct home *home)
+static void drop_ended_attempts(struct original_module *module)
 {
-    for (struct trial **place = &home->trials, *trial = NULL; (trial = *place);) {
-        if (trial->offer->live && !home->unloaded) {
-            place = &trial->next;
+    for (struct attempt **place = &module->attempts, *attempt = NULL; (attempt = *place);) {
+        if (module->record && attempt->file->live) {
+            place = &attempt->next;
             continue;
         }
-        *place = trial->next;
-        set_build(trial, NULL);
-        if (!home->lost_context)
-            fence_free(&trial->fence);
-        free(trial);
+        *place = attempt->next;
+        set_loaded(module, attempt, NULL);
+        if (context_is_usable(module->context))
+            fence_free(&attempt->fence);
+        free(attempt);
     }
 }
 
-static void want(struct home *home, struct offer *offer)
+static void want(struct original_module *module, struct swap_file *file)
 {
-    struct trial *trial = trial_of(home, offer);
-    if (!trial)
+    struct attempt *attempt = attempt_of(module, file);
+    if (!attempt)
         return;
-    if (trial->version != offer->version || trial->in_memory != home->graph_writes_constants) {
-        trial->version = offer->version;
-        trial->in_memory = home->graph_writes_constants;
-        trial->applies = offer->kind != OFFER_CAPTURE || capture_is_for(offer, home->origin);
-        trial->wanted = 0;
+    if (attempt->version != file->version || attempt->in_memory != module->graph_writes_constants) {
+        attempt->version = file->version;
+        attempt->in_memory = module->graph_writes_constants;
+        attempt->applies =
+            file->kind != SWAP_FILE_SAVED_SOURCE || saved_source_is_for(file, module->image_hash);
+        attempt->wanted = 0;
     }
-    if (trial->applies)
-        code_want(offer, home, trial->wanted);
-    trial->wanted = newest_target(home);
+    if (attempt->applies)
+        compiled_file_want(file, module, attempt->wanted);
+    attempt->wanted = newest_original(module);
+}
+
+static void note_all_changed(void)
+{
+    struct original_module *module = NULL;
+    LIST_FOREACH (module, &launched.modules, link)
+        module_note_change(module);
 }
 
 static void list_wants(void)
 {
-    for (struct offer *offer = folder_offers(); offer; offer = offer->next) {
-        code_sweep(offer);
-        for (struct home *home = targets_homes(); home && offer->live && !offer->broken;
-             home = home->next) {
-            if (!home->unloaded)
-                want(home, offer);
+    struct original_module *module = NULL;
+    for (struct swap_file *file = folder_files(); file; file = file->next)
+        compiled_file_sweep(file);
+    LIST_FOREACH (module, &launched.changed_modules, changed_link) {
+        for (struct swap_file *file = folder_files(); file; file = file->next) {
+            if (file->live && !file->broken)
+                want(module, file);
         }
+        module->wanted = newest_original(module);
     }
 }
 
-static void make_codes(void)
+/* Whether there was any to make. */
+static bool compile_wanted(void)
 {
-    for (struct offer *offer = folder_offers(); offer; offer = offer->next) {
-        for (struct code *code = offer->codes; code; code = code->next) {
-            if (code->state == CODE_WANTED)
-                code_make(offer, code);
+    bool any = false;
+    for (struct swap_file *file = folder_files(); file; file = file->next) {
+        for (struct compiled_file *compiled = file->compiled; compiled; compiled = compiled->next) {
+            any |= compiled->state == COMPILED_WANTED;
+            if (compiled->state == COMPILED_WANTED)
+                compiled_file_make(file, compiled);
         }
     }
+    return any;
 }
 
 /* False if it must wait. */
-static bool load(struct trial *trial, const struct code *code, const struct home *home)
+static bool load(struct attempt *attempt, const struct compiled_file *compiled,
+                 struct original_module *module)
 {
-    bool first_look = !trial->fence.event;
-    if (fence_look(&trial->fence, home->context, first_look ? PATIENCE_NS : 0) == FENCE_PENDING) {
+    bool first_look = !attempt->fence.event;
+    if (fence_look(&attempt->fence, module->context->object.handle, first_look ? PATIENCE_NS : 0)
+        == FENCE_PENDING) {
         if (first_look)
-            offer_complain(trial->offer,
-                           "it waits until the GPU has finished the work that it has");
+            swap_file_complain(attempt->file,
+                               "it waits until the GPU has finished the work that it has");
         return false;
     }
     struct error error;
-    struct build *build = build_load(trial->offer, code, home, &error);
-    if (!build) {
-        offer_complain(trial->offer, error.text);
+    struct loaded_file *loaded = loaded_file_load(attempt->file, compiled, module, &error);
+    if (!loaded) {
+        swap_file_complain(attempt->file, error.text);
         return true;
     }
-    if (!trial->build || trial->build->version != build->version)
-        report_unshared(build);
-    set_build(trial, build);
+    if (!attempt->loaded || attempt->loaded->version != loaded->version)
+        report_unshared(loaded);
+    set_loaded(module, attempt, loaded);
     return true;
 }
 
@@ -129,123 +141,167 @@ static bool load(struct trial *trial, const struct code *code, const struct home
  * A file's kernels may depend on each other, so a module gets all of a version or nothing. A
  * version that names no running kernel at all is a slip, not a wish to have the originals back.
  */
-static bool try_offer(struct trial *trial, const struct home *home)
+static bool try_swap_file(struct attempt *attempt, struct original_module *module)
 {
-    struct offer *offer = trial->offer;
-    struct code *code = trial->applies ? code_find(offer, home) : NULL;
-    if (!code || (code->serial == trial->serial && trial->tried == newest_target(home))
-        || !code_finish(offer, code))
+    struct swap_file *file = attempt->file;
+    struct compiled_file *compiled = attempt->applies ? compiled_file_find(file, module) : NULL;
+    if (!compiled
+        || (compiled->serial == attempt->serial && attempt->tried == newest_original(module))
+        || !compiled_file_finish(file, compiled))
         return true;
 
     struct error error;
-    enum fit fit = catalog_fit(&code->catalog, home, &error);
-    bool is_loaded = trial->build && trial->build->serial == code->serial;
-    size_t launched = catalog_note_launches(&code->catalog);
-    if (fit == FIT_BAD)
-        offer_complain(offer, error.text);
-    else if (fit == FIT_NONE && launched > 0)
-        set_build(trial, NULL);
-    else if (fit == FIT_GOOD && !is_loaded && !load(trial, code, home))
+    bool is_news = compiled->serial != attempt->serial
+                || catalog_names_any(&compiled->catalog, module, attempt->tried);
+    /* Originals that fitted still do, so only the new ones can change that. */
+    bool fitted = compiled->serial == attempt->serial && attempt->fit == FIT_GOOD;
+    if (is_news)
+        attempt->fit = catalog_fit(&compiled->catalog, module, fitted ? attempt->tried : 0, &error);
+    if (fitted && attempt->fit == FIT_NONE)
+        attempt->fit = FIT_GOOD;
+    bool is_loaded = attempt->loaded && attempt->loaded->serial == compiled->serial;
+    size_t launches = catalog_note_launches(&compiled->catalog);
+    if (attempt->fit == FIT_BAD && is_news)
+        swap_file_complain(file, error.text);
+    else if (attempt->fit == FIT_NONE && launches > 0)
+        set_loaded(module, attempt, NULL);
+    else if (attempt->fit == FIT_GOOD && is_news && !is_loaded && !load(attempt, compiled, module))
         return false;
-    trial->serial = code->serial;
-    trial->tried = newest_target(home);
+    attempt->serial = compiled->serial;
+    attempt->tried = newest_original(module);
     return true;
 }
 
 /* Of two files with the kernel, the one that was saved last wins. */
-static void choose(struct target *target)
+static void choose(struct original *original)
 {
     struct replacement *best = NULL;
-    for (const struct trial *trial = target->home->trials; trial; trial = trial->next) {
-        bool newer = trial->build && (!best || trial->build->saved > best->build->saved);
-        struct replacement *offered = newer ? build_replacement(trial->build, target) : NULL;
-        best = offered ? offered : best;
+    for (const struct attempt *attempt = original->module->attempts; attempt;
+         attempt = attempt->next) {
+        bool newer = attempt->loaded && (!best || attempt->loaded->saved > best->loaded->saved);
+        struct replacement *candidate =
+            newer ? loaded_file_replacement(attempt->loaded, original) : NULL;
+        best = candidate ? candidate : best;
     }
-    const struct replacement *old = target->replacement;
+    const struct replacement *old = original->replacement;
     if (best != old) {
-        builds_publish(target, best);
-        report_change(target, old ? old->build : NULL, best ? best->build : NULL);
+        loaded_files_publish(original, best);
+        report_change(original, old ? old->loaded : NULL, best ? best->loaded : NULL);
     }
 }
 
 /* A copy before the graph's launch would come too early for what the graph itself writes. */
-static bool finds_graph_writing_constants(struct home *home)
+static bool finds_graph_writing_constants(struct original_module *module)
 {
-    for (const struct trial *trial = home->trials; trial && !home->graph_writes_constants;
-         trial = trial->next) {
-        if (trial->build && graphs_write_constants_of(trial->build))
-            return home->graph_writes_constants = true;
+    for (const struct attempt *attempt = module->attempts;
+         attempt && !module->graph_writes_constants; attempt = attempt->next) {
+        if (attempt->loaded && graphs_write_constants_of(attempt->loaded))
+            return module->graph_writes_constants = true;
     }
     return false;
 }
 
-struct outcome {
-    bool again;
-    bool postponed;
+enum service {
+    SERVED,
+    SERVE_AGAIN, /* at once */
+    SERVE_LATER,
 };
 
-static void serve(struct home *home, struct outcome *outcome)
+static enum service serve(struct original_module *module)
 {
-    void *context = home->context;
-    bool had_trials = home->trials != NULL;
-    drop_ended_trials(home);
-    if (!had_trials || home->unloaded || cuda.cuCtxPushCurrent_v2(context) != 0)
-        return;
-
-    for (struct trial *trial = home->trials; trial; trial = trial->next)
-        outcome->postponed |= !try_offer(trial, home);
-    bool again = finds_graph_writing_constants(home);
-    for (struct target *target = home->targets; target && !again; target = target->next)
-        choose(target);
-    outcome->again |= again;
+    if (!context_is_usable(module->context))
+        return SERVE_LATER;
+    drop_ended_attempts(module);
+    bool waits = false;
+    void *context = module->context->object.handle;
+    if ((!module->attempts && module->chosen > 0) || cuda.cuCtxPushCurrent_v2(context) != 0)
+        return SERVED;
+    for (struct attempt *attempt = module->attempts; attempt; attempt = attempt->next)
+        waits |= !try_swap_file(attempt, module);
+    bool again = finds_graph_writing_constants(module);
+    for (struct original *original = module->originals;
+         !again && original && original->number > module->chosen; original = original->next)
+        choose(original);
+    module->chosen = again ? 0 : newest_original(module);
     cuda.cuCtxPopCurrent_v2(&context);
+    return again ? SERVE_AGAIN : waits ? SERVE_LATER : SERVED;
+}
+
+/* A bit for each kind of service. An original that came during the compilation has yet to be
+ * wanted.
+ */
+static unsigned serve_changed(void)
+{
+    unsigned outcomes = 0;
+    for (struct original_module *module = LIST_FIRST(&launched.changed_modules), *next = NULL;
+         module; module = next) {
+        enum service service = serve(module);
+        next = module->changed ? LIST_NEXT(module, changed_link)
+                               : LIST_FIRST(&launched.changed_modules);
+        if (service == SERVED && module->changed && module->wanted == newest_original(module)) {
+            LIST_REMOVE(module, changed_link);
+            module->changed = false;
+        }
+        outcomes |= 1U << service;
+    }
+    return outcomes;
 }
 
 /* Else another thread's capture would forbid this one to load. */
 static void relax_capture_mode(void)
 {
     static bool relaxed;
-    if (!relaxed && folder_offers())
+    if (!relaxed && folder_files())
         driver_relax_capture();
-    relaxed |= folder_offers() != NULL;
+    relaxed |= folder_files() != NULL;
 }
 
-bool plan_run(void)
+/* Only what has changed is looked at, so a new kernel costs the same among few and among many. */
+bool plan_run(bool files_changed)
 {
-    struct outcome outcome;
+    unsigned outcomes = 0;
     relax_capture_mode();
     do {
-        outcome = (struct outcome){0};
         swap_lock();
+        if (files_changed)
+            note_all_changed();
+        files_changed = false;
         list_wants();
         swap_unlock();
-        make_codes();
+        bool made_any = compile_wanted();
         swap_lock();
-        for (struct home *home = targets_homes(); home; home = home->next)
-            serve(home, &outcome);
+        if (made_any)
+            note_all_changed();
+        outcomes = serve_changed();
         swap_unlock();
-    } while (outcome.again);
-    return !outcome.postponed;
+    } while (outcomes & 1U << SERVE_AGAIN);
+    return !(outcomes & 1U << SERVE_LATER);
 }
 
 void plan_check_names(bool those_too)
 {
-    for (struct offer *offer = folder_offers(); offer; offer = offer->next) {
-        if (!offer->live || offer->names_checked || (offer->from_start && !those_too))
+    for (struct swap_file *file = folder_files(); file; file = file->next) {
+        if (!file->live || file->names_checked || (file->from_start && !those_too))
             continue;
-        offer->names_checked = true;
-        report_unmatched(offer);
+        file->names_checked = true;
+        report_unmatched(file);
     }
 }
 
-bool plan_sweep(void)
+/* A module that still waits to be served must let go of a file before that is freed. */
+void plan_sweep(void)
 {
+    struct original_module *module = NULL;
     swap_lock();
-    for (struct home *home = targets_homes(); home; home = home->next)
-        drop_ended_trials(home);
-    targets_sweep();
-    bool waiting = builds_retire();
+    for (struct original_module *next = LIST_FIRST(&launched.dropped_modules); (module = next);) {
+        next = LIST_NEXT(module, link);
+        drop_ended_attempts(module);
+        free(module);
+    }
+    LIST_INIT(&launched.dropped_modules);
+    LIST_FOREACH (module, &launched.changed_modules, changed_link)
+        drop_ended_attempts(module);
+    loaded_files_retire();
     swap_unlock();
     folder_sweep();
-    return waiting;
 }

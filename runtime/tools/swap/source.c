@@ -1,10 +1,9 @@
-#include "tools/swap/source.h"
+#include "tools/swap/swap.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "tools/sources/debug_info.h"
 
 #define OPTIONS_LINE "// cupatch:"
 #define CONSTANTS_IN_MEMORY "#undef __constant__\n#define __constant__ __device__\n"
@@ -13,10 +12,8 @@
 #define EXPRESSIONS_FILE "__nv_name_map"
 #define EXPRESSION_LINE "nv_mangled_name %s\n"
 
-/* Texts that it owns, as a list that ends with NULL. Start from {0}. */
-struct list {
-    struct buffer texts;
-};
+/* It owns them. */
+struct texts ARRAY(char *);
 
 enum form {
     FORM_PLAIN,
@@ -24,33 +21,36 @@ enum form {
     FORM_NONE,
 };
 
+static const struct settings *settings;
+
+void source_use_settings(const struct settings *given)
+{
+    settings = given;
+}
+
 /* Takes `text` over. */
-static void list_add(struct list *list, struct buffer *text)
+static void list_add(struct texts *list, struct buffer *text)
 {
     if (text->data)
-        buffer_append(&list->texts, &text->data, sizeof text->data);
+        array_push(list, text->data);
     *text = (struct buffer){0};
 }
 
-static size_t list_count(const struct list *list)
-{
-    return list->texts.size / sizeof(char *);
-}
-
-static const char *const *list_end(struct list *list)
+/* Gives the list with a NULL after it. */
+static const char *const *list_end(struct texts *list)
 {
     static const char *const none[] = {NULL};
-    if (!buffer_extend(&list->texts, sizeof(char *)))
+    if (!array_push(list, NULL))
         return none;
-    list->texts.size -= sizeof(char *);
-    return (const char *const *)list->texts.data;
+    list->count--;
+    return (const char *const *)list->items;
 }
 
-static void list_free(struct list *list)
+static void list_free(struct texts *list)
 {
-    for (size_t i = 0; i < list_count(list); i++)
-        free(((char **)list->texts.data)[i]);
-    buffer_free(&list->texts);
+    ARRAY_EACH (text, list)
+        free(*text);
+    array_free(list);
 }
 
 static bool run(struct compiler_job job, struct compiler_output *output, struct error *error)
@@ -58,66 +58,67 @@ static bool run(struct compiler_job job, struct compiler_output *output, struct 
     size_t count = 0;
     while (job.options[count])
         count++;
-    struct buffer options = {0};
-    debug_info_options(&options, job.options, count);
-    bool room = buffer_extend(&options, sizeof(char *)) != NULL;
+    const char *setting = settings_text(settings, SETTING_DEBUG_INFO);
+    struct compiler_options options = {0};
+    if (setting)
+        options = compiler_debug_options(setting, job.options, count);
+    bool changed = setting && array_push(&options, NULL)
+                && (options.count != count + 1
+                    || memcmp(options.items, job.options, count * sizeof(char *)) != 0);
     struct compiler_job extended = job;
-    extended.options = (const char *const *)options.data;
-    bool changed = room
-                && (options.size != (count + 1) * sizeof(char *)
-                    || memcmp(options.data, job.options, options.size) != 0);
+    extended.options = options.items;
     compiler_output_free(output);
     bool done = changed && compiler_run(&extended, output, error);
-    buffer_free(&options);
+    array_free(&options);
     if (done)
         return true;
 
     compiler_output_free(output);
     done = compiler_run(&job, output, error);
     if (done && changed)
-        debug_info_note_refusal("NVRTC");
+        compiler_note_debug_refusal("NVRTC");
     return done;
 }
 
-static void place_source(struct buffer *out, const struct offer *offer, const struct code *code,
-                         const char *file, size_t input)
+static void place_source(struct buffer *out, const struct swap_file *file,
+                         const struct compiled_file *compiled, const char *file_name, size_t input)
 {
-    if (code->constants_in_memory)
+    if (compiled->constants_in_memory)
         buffer_puts(out, CONSTANTS_IN_MEMORY);
-    recipe_place_text(out, offer->folder, file, buffer_text(offer_text(offer, input)), 0);
+    recipe_place_text(out, file->folder, file_name, buffer_text(&file->texts.items[input]), 0);
 }
 
-static bool compile_capture(const struct offer *offer, const struct code *code,
-                            struct compiler_output *output, struct error *error)
+static bool compile_saved_source(const struct swap_file *file, const struct compiled_file *compiled,
+                                 struct compiler_output *output, struct error *error)
 {
-    const char *const *files = recipe_list(&offer->recipe, RECIPE_FILE);
-    const char *const *names = recipe_list(&offer->recipe, RECIPE_NAME);
-    struct list headers = {0};
+    const char *const *file_names = recipe_list(&file->recipe, RECIPE_FILE);
+    const char *const *names = recipe_list(&file->recipe, RECIPE_NAME);
+    struct texts headers = {0};
     struct buffer text = {0};
-    for (size_t i = 1; files[i]; i++) {
-        recipe_place_text(&text, offer->folder, files[i], buffer_text(offer_text(offer, i + 1)), 0);
+    for (size_t i = 1; file_names[i]; i++) {
+        recipe_place_text(&text, file->folder, file_names[i],
+                          buffer_text(&file->texts.items[i + 1]), 0);
         list_add(&headers, &text);
     }
-    place_source(&text, offer, code, files[0], 1);
+    place_source(&text, file, compiled, file_names[0], 1);
 
     struct compiler_job job = {
         .name = names[0],
         .source = buffer_text(&text),
-        .options = recipe_list(&offer->recipe, RECIPE_OPTION),
+        .options = recipe_list(&file->recipe, RECIPE_OPTION),
         .header_names = names + 1,
         .header_texts = list_end(&headers),
-        .expressions = recipe_list(&offer->recipe, RECIPE_EXPRESSION),
+        .expressions = recipe_list(&file->recipe, RECIPE_EXPRESSION),
     };
-    bool done = files[list_count(&headers) + 1] || headers.texts.failed
-                  ? error_set(error, "out of memory")
-                  : run(job, output, error);
+    bool done = file_names[headers.count + 1] || headers.failed ? error_set(error, "out of memory")
+                                                                : run(job, output, error);
     list_free(&headers);
     buffer_free(&text);
     return done;
 }
 
 /* Whether one of them names the architecture. */
-static bool read_options(struct list *options, const char *source)
+static bool read_options(struct texts *options, const char *source)
 {
     bool has_architecture = false;
     const char *at = strstr(source, "\n" OPTIONS_LINE);
@@ -154,12 +155,12 @@ static bool is_blamed(const char *log, const char *symbol, enum form form)
 
 /* An overloaded template needs a cast. An instance that still fails is left out, since the file may
  * only share a word with it, or lack a type that only the program has. */
-static bool change_forms(const struct offer *offer, const struct code *code, enum form *forms,
-                         const char *log)
+static bool change_forms(const struct swap_file *file, const struct compiled_file *compiled,
+                         enum form *forms, const char *log)
 {
-    const char *const *symbols = (const char *const *)code->templates.data;
+    const char *const *symbols = compiled->templates.items;
     bool changed = false;
-    for (size_t i = 0; i < code->templates.size / sizeof *symbols; i++) {
+    for (size_t i = 0; i < compiled->templates.count; i++) {
         if (forms[i] == FORM_NONE || !is_blamed(log, symbols[i], forms[i]))
             continue;
         changed = true;
@@ -167,20 +168,20 @@ static bool change_forms(const struct offer *offer, const struct code *code, enu
             struct buffer expression = {0};
             spell(&expression, symbols[i], FORM_PLAIN);
             message("%s: it does not give %s, which the program launches; is a type missing?",
-                    offer_path(offer), buffer_text(&expression));
+                    swap_file_path(file), buffer_text(&expression));
             buffer_free(&expression);
         }
     }
     return changed;
 }
 
-static bool run_with_templates(struct compiler_job job, const struct code *code,
+static bool run_with_templates(struct compiler_job job, const struct compiled_file *compiled,
                                const enum form *forms, struct compiler_output *output,
                                struct error *error)
 {
-    const char *const *symbols = (const char *const *)code->templates.data;
-    struct list expressions = {0};
-    for (size_t i = 0; i < code->templates.size / sizeof *symbols; i++) {
+    const char *const *symbols = compiled->templates.items;
+    struct texts expressions = {0};
+    for (size_t i = 0; i < compiled->templates.count; i++) {
         struct buffer expression = {0};
         if (forms[i] != FORM_NONE)
             spell(&expression, symbols[i], forms[i]);
@@ -192,33 +193,33 @@ static bool run_with_templates(struct compiler_job job, const struct code *code,
     return done;
 }
 
-static bool compile_file(const struct offer *offer, const struct code *code,
+static bool compile_file(const struct swap_file *file, const struct compiled_file *compiled,
                          struct compiler_output *output, struct error *error)
 {
-    enum form *forms = calloc(code->templates.size / sizeof(char *) + 1, sizeof *forms);
+    enum form *forms = calloc(compiled->templates.count + 1, sizeof *forms);
     if (!forms)
         return error_set(error, "out of memory");
     struct buffer text = {0};
-    struct list options = {0};
-    place_source(&text, offer, code, offer->file, 0);
-    struct compiler_job job = {.name = offer_path(offer), .source = buffer_text(&text)};
-    job.architecture = read_options(&options, job.source) ? 0 : (int)code->architecture;
+    struct texts options = {0};
+    place_source(&text, file, compiled, file->file_name, 0);
+    struct compiler_job job = {.name = swap_file_path(file), .source = buffer_text(&text)};
+    job.architecture = read_options(&options, job.source) ? 0 : (int)compiled->architecture;
     job.options = list_end(&options);
 
     bool done = false;
     do
-        done = run_with_templates(job, code, forms, output, error);
+        done = run_with_templates(job, compiled, forms, output, error);
     while (!done && text_starts_with(error->text, EXPRESSIONS_FILE)
-           && change_forms(offer, code, forms, buffer_text(&output->log)));
+           && change_forms(file, compiled, forms, buffer_text(&output->log)));
     list_free(&options);
     buffer_free(&text);
     free(forms);
     return done;
 }
 
-bool source_compile(const struct offer *offer, const struct code *code,
+bool source_compile(const struct swap_file *file, const struct compiled_file *compiled,
                     struct compiler_output *output, struct error *error)
 {
-    return (offer->kind == OFFER_CAPTURE ? compile_capture : compile_file)(offer, code, output,
-                                                                           error);
+    return (file->kind == SWAP_FILE_SAVED_SOURCE ? compile_saved_source
+                                                 : compile_file)(file, compiled, output, error);
 }

@@ -1,17 +1,15 @@
-#include "tools/swap/variables.h"
+#include "tools/swap/swap.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "format/cubin_bind.h"
-#include "gpu/driver.h"
-#include "tools/swap/modules.h"
+#include "cubin/cubin.h"
 
 struct sharing {
     struct buffer *image;
     struct cubin cubin;
-    const struct offer *offer;
-    const struct home *home;
+    const struct swap_file *file;
+    const struct original_module *module;
     struct buffer *unshared;
 };
 
@@ -31,23 +29,22 @@ static bool is_used(const struct cubin *cubin, size_t symbol)
 /* A const table is code rather than state: an edit to it must count. Only its source can tell. */
 static bool is_table(const struct sharing *sharing, size_t symbol, const struct name *name)
 {
-    const struct offer *offer = sharing->offer;
+    const struct swap_file *file = sharing->file;
     size_t section = cubin_symbol(&sharing->cubin, symbol).section;
     bool has_value = cubin_section(&sharing->cubin, section).size > 0;
-    for (size_t i = 0; has_value && offer->kind != OFFER_IMAGE && i < offer_text_count(offer);
-         i++) {
-        if (name_is_const_in(name, buffer_text(offer_text(offer, i))))
+    for (size_t i = 0; has_value && file->kind != SWAP_FILE_IMAGE && i < file->texts.count; i++) {
+        if (name_is_const_in(name, buffer_text(&file->texts.items[i])))
             return true;
     }
     return false;
 }
 
 /* Headers define empty objects, such as cuda::std::ignore, and constants of their own. */
-static bool is_worth_naming(const struct offer *offer, const struct cubin_variable *variable,
+static bool is_worth_naming(const struct swap_file *file, const struct cubin_variable *variable,
                             const struct name *name)
 {
     bool is_empty_object = name->identifier > 0 && variable->size == 1;
-    return !is_empty_object && (offer->kind == OFFER_IMAGE || offer_mentions(offer, name));
+    return !is_empty_object && (file->kind == SWAP_FILE_IMAGE || swap_file_mentions(file, name));
 }
 
 static bool is_state(const struct sharing *sharing, const struct cubin_variable *variable,
@@ -66,8 +63,8 @@ static bool share(const struct sharing *sharing, const struct cubin_variable *va
     const char *name = buffer_text(&spelled->text);
     uint64_t address = 0;
     size_t size = 0;
-    if (!module_find_variable(sharing->home, variable->name, &address, &size)) {
-        if (is_worth_naming(sharing->offer, variable, spelled))
+    if (!module_find_variable(sharing->module, variable->name, &address, &size)) {
+        if (is_worth_naming(sharing->file, variable, spelled))
             buffer_printf(sharing->unshared, "%s%s", sharing->unshared->size ? ", " : "", name);
         return true;
     }
@@ -78,10 +75,11 @@ static bool share(const struct sharing *sharing, const struct cubin_variable *va
         || cubin_bind(sharing->image, variable->name, address, error);
 }
 
-bool variables_share(struct buffer *image, const struct offer *offer, const struct home *home,
-                     struct buffer *unshared, struct error *error)
+bool variables_share(struct buffer *image, const struct swap_file *file,
+                     const struct original_module *module, struct buffer *unshared,
+                     struct error *error)
 {
-    struct sharing sharing = {.image = image, .offer = offer, .home = home, .unshared = unshared};
+    struct sharing sharing = {.image = image, .file = file, .module = module, .unshared = unshared};
     struct cubin_variable variable;
     bool done = cubin_open(&sharing.cubin, image->data, image->size, error);
     for (size_t next = 0; done && cubin_next_variable(&sharing.cubin, &next, &variable);) {
@@ -102,7 +100,7 @@ static int by_place(const void *one, const void *other)
 }
 
 /* Neighbours that lie alike in both banks make one copy. Those with no source only part them. */
-static void join(struct buffer *copies, struct constant_copy *all, size_t count)
+static void join(struct constant_copies *copies, struct constant_copy *all, size_t count)
 {
     if (count > 1)
         qsort(all, count, sizeof *all, by_place);
@@ -114,32 +112,33 @@ static void join(struct buffer *copies, struct constant_copy *all, size_t count)
             run.size = all[i].to + all[i].size - run.to;
         }
         if (run.from)
-            buffer_append(copies, &run, sizeof run);
+            array_push(copies, run);
     }
 }
 
-bool variables_list_constants(struct buffer *copies, const struct buffer *image, void *module,
-                              const struct home *home, struct error *error)
+bool variables_list_constants(struct constant_copies *copies, const struct buffer *image,
+                              void *handle, const struct original_module *module,
+                              struct error *error)
 {
     struct cubin cubin;
     struct cubin_variable variable;
-    struct buffer all = {0};
+    struct constant_copies all = {0};
     bool done = cubin_open(&cubin, image->data, image->size, error);
     for (size_t cursor = 0; done && cubin_next_variable(&cubin, &cursor, &variable);) {
         struct constant_copy copy = {0};
         if (variable.space != CUBIN_CONSTANT)
             continue;
         if (symbol_is_compilers(variable.name)
-            || !module_find_variable(home, variable.name, &copy.from, &copy.size))
+            || !module_find_variable(module, variable.name, &copy.from, &copy.size))
             copy.from = 0;
-        int result = cuda.cuModuleGetGlobal_v2(&copy.to, &copy.size, module, variable.name);
+        int result = cuda.cuModuleGetGlobal_v2(&copy.to, &copy.size, handle, variable.name);
         if (result != 0)
             done = error_set(error, "its constant %s cannot be found: %s", variable.name,
                              driver_error(result));
-        buffer_append(&all, &copy, sizeof copy);
+        array_push(&all, copy);
     }
-    join(copies, (struct constant_copy *)all.data, all.size / sizeof(struct constant_copy));
+    join(copies, all.items, all.count);
     done = done && (!(all.failed || copies->failed) || error_set(error, "out of memory"));
-    buffer_free(&all);
+    array_free(&all);
     return done;
 }

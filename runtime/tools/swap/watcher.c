@@ -1,4 +1,4 @@
-#include "tools/swap/watcher.h"
+#include "tools/swap/swap.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -9,8 +9,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "tools/swap/folder.h"
-#include "tools/swap/plan.h"
 
 #define MILLISECOND_NS UINT64_C(1000000)
 #define POLL_NS (20 * MILLISECOND_NS)
@@ -21,7 +19,7 @@
 #define LOOKING_SHARE 10
 
 /* A file that never stops changing keeps a launch waiting no longer than this. */
-#define MOST_SETTLING_NS (100 * MILLISECOND_NS)
+#define MAX_SETTLING_NS (100 * MILLISECOND_NS)
 
 /* A kernel whose file was there at the start has this long to be launched before it is missed. */
 #define NAMES_GRACE_NS (2000 * MILLISECOND_NS)
@@ -45,6 +43,7 @@ static enum {
 } state;
 static unsigned long asked;
 static unsigned long answered;
+static atomic_bool reviews;
 
 static bool wait_until(uint64_t end)
 {
@@ -52,14 +51,14 @@ static bool wait_until(uint64_t end)
     return pthread_cond_timedwait(&changed, &mutex, &time) != ETIMEDOUT;
 }
 
-struct round {
+struct poll_round {
     uint64_t started; /* the thread */
     uint64_t pause;
     bool asked;
     bool unfinished;
 };
 
-static bool look(struct round *round, bool *changing)
+static bool look(struct poll_round *round, bool *changing)
 {
     uint64_t start = clock_nanoseconds();
     bool differs = folder_look(changing);
@@ -69,7 +68,7 @@ static bool look(struct round *round, bool *changing)
     pause = pause > round->pause * 2 ? round->pause * 2 : pause;
     round->pause = pause < POLL_NS ? POLL_NS : pause < SLOWEST_POLL_NS ? pause : SLOWEST_POLL_NS;
 
-    while (round->asked && *changing && clock_nanoseconds() - start < MOST_SETTLING_NS) {
+    while (round->asked && *changing && clock_nanoseconds() - start < MAX_SETTLING_NS) {
         usleep(QUICK_POLL_NS / 1000);
         differs |= folder_look(changing);
     }
@@ -77,11 +76,12 @@ static bool look(struct round *round, bool *changing)
 }
 
 /* Returns when the next is due. */
-static uint64_t work(struct round *round)
+static uint64_t work(struct poll_round *round)
 {
     bool changing = false;
-    if (look(round, &changing) || round->asked || round->unfinished)
-        round->unfinished = !plan_run();
+    bool all = look(round, &changing) | atomic_exchange(&reviews, false);
+    if (all || round->asked || round->unfinished)
+        round->unfinished = !plan_run(all);
     plan_check_names(clock_nanoseconds() - round->started > NAMES_GRACE_NS);
     plan_sweep();
     return clock_nanoseconds() + (changing ? QUICK_POLL_NS : round->pause);
@@ -89,7 +89,7 @@ static uint64_t work(struct round *round)
 
 static void *watch(void *unused)
 {
-    struct round round = {.started = clock_nanoseconds(), .pause = POLL_NS};
+    struct poll_round round = {.started = clock_nanoseconds(), .pause = POLL_NS};
     pthread_setname_np(pthread_self(), "cupatch-swap");
     pthread_mutex_lock(&mutex);
     while (state == RUNNING) {
@@ -190,6 +190,12 @@ void watcher_settle(void)
     }
     pthread_mutex_unlock(&mutex);
     pthread_setcancelstate(cancellation, NULL);
+}
+
+void watcher_review(void)
+{
+    reviews = true;
+    watcher_settle();
 }
 
 void watcher_after_fork(void)

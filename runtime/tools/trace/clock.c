@@ -1,4 +1,4 @@
-#include "tools/trace/clock.h"
+#include "tools/trace/internal.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,11 +1,6 @@
-#include "tools/trace/define.h"
+#include "tools/trace/internal.h"
 
 #include <string.h>
-
-#include "base/buffer.h"
-#include "base/lock.h"
-#include "base/map.h"
-#include "tools/trace/store.h"
 
 #define BLOCK_SIZE (4 * TRACE_PAGE)
 
@@ -123,11 +118,11 @@ static uint32_t define_once(const void *thing, enum trace_definition_kind kind)
     uint32_t number = number_of(thing);
     if (number > 0 || !thing)
         return number;
-    runtime_lock();
+    global_lock();
     number = kind == TRACE_DEFINE_TEXT ? text_number(thing) : function_number(thing);
     if (number > 0)
         store_seal(defined.block);
-    runtime_unlock();
+    global_unlock();
     return number;
 }
 

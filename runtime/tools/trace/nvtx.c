@@ -1,4 +1,5 @@
 #include "tools/trace/nvtx.h"
+#include "tools/trace/internal.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -8,16 +9,12 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "base/lock.h"
-#include "base/map.h"
-#include "tools/trace/events.h"
-
 /* What a push or a pop returns without a tool. The program gets the same with this one. */
 #define NO_TRACKING (-2)
 
 #define CALLBACKS_TABLE 1
 
-enum module {
+enum nvtx_module {
     MODULE_CORE = 1,
     MODULE_DOMAINS = 5,
 };
@@ -38,7 +35,7 @@ struct attributes {
 
 struct callbacks_table {
     size_t size;
-    int (*get_slots)(enum module module, cupatch_code ***slots, unsigned *count);
+    int (*get_slots)(enum nvtx_module module, cupatch_code ***slots, unsigned *count);
 };
 
 /* The handle of a domain or of a registered string is its lasting text. */
@@ -46,9 +43,9 @@ static const char *lasting(const char *text)
 {
     static struct map texts;
     int kept = errno;
-    runtime_lock();
+    global_lock();
     text = map_intern(&texts, text ? text : "");
-    runtime_unlock();
+    global_unlock();
     errno = kept;
     return text;
 }
@@ -183,7 +180,7 @@ static const char *register_wide(const char *domain, const wchar_t *text)
 
 /* NVTX makes the functions that have no row do nothing. */
 static const struct callback {
-    enum module module;
+    enum nvtx_module module;
     unsigned slot;
     void *code;
 } callbacks[] = {
@@ -234,7 +231,7 @@ InitializeInjectionNvtx2(const void *(*get_table)(uint32_t id))
     return 1;
 }
 
-/* The loader knows the runtime by this name, wherever its file lies. */
+/* The loader knows the hooks library by this name, wherever its file lies. */
 char *nvtx_getenv(const char *name)
 {
     static char own_name[] = "libcupatch.so.1";

@@ -1,6 +1,6 @@
 /*
  * Puts the program's NVTX ranges and marks in the trace. Each copy of NVTX asks getenv for a tool's
- * library when it is first used. Where no tool has answered, the runtime names itself, so the
+ * library when it is first used. Where no tool has answered, the hooks library names itself, so the
  * environment, which children inherit, stays as it is.
  */
 #ifndef CUPATCH_TOOLS_TRACE_NVTX_H

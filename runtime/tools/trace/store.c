@@ -1,4 +1,4 @@
-#include "tools/trace/store.h"
+#include "tools/trace/internal.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -8,11 +8,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/lock.h"
 #include "base/text.h"
-#include "format/output_name.h"
-#include "tools/output.h"
-#include "tools/trace/clock.h"
+#include "settings/settings.h"
+#include "tools/output/output.h"
 
 /* Address space, not memory. A process that fills it claims its file. */
 #define IMAGE_SIZE (128U << 20)
@@ -34,7 +32,7 @@ static struct store {
     struct trace_header *header; /* the start of the image, and later of the file */
     _Atomic uint64_t end;
     /* With the lock, and only under a limit: the offsets of the copies, the oldest at `oldest`. */
-    struct buffer copies;
+    struct ARRAY(uint64_t) copies;
     size_t oldest;
     bool said_over_limit;
 } store;
@@ -121,10 +119,10 @@ static void move_to_file(void)
 
 void store_notice(const struct cupatch_function *function)
 {
-    runtime_lock();
+    global_lock();
     output_notice(&output, function);
     move_to_file();
-    runtime_unlock();
+    global_unlock();
 }
 
 bool store_is_limited(void)
@@ -134,16 +132,16 @@ bool store_is_limited(void)
 
 static uint64_t take_oldest(void)
 {
-    runtime_lock();
-    uint64_t *copies = (uint64_t *)store.copies.data;
-    size_t count = store.copies.size / sizeof *copies;
+    global_lock();
+    uint64_t *copies = store.copies.items;
+    size_t count = store.copies.count;
     uint64_t offset = store.oldest < count ? copies[store.oldest++] : 0;
     if (store.oldest > count / 2) {
         memmove(copies, copies + store.oldest, (count - store.oldest) * sizeof *copies);
-        buffer_truncate(&store.copies, (count - store.oldest) * sizeof *copies);
+        store.copies.count -= store.oldest;
         store.oldest = 0;
     }
-    runtime_unlock();
+    global_unlock();
     return offset;
 }
 
@@ -165,12 +163,12 @@ static uint64_t take_room(uint32_t *size)
 /* The totals cannot be exact without the blocks that threads and names need. */
 static uint64_t take_room_beyond_limit(uint32_t size)
 {
-    runtime_lock();
+    global_lock();
     if (!store.said_over_limit)
         message("CUPATCH_TRACE_LIMIT is too small for this program's threads and kernel names, so "
                 "the trace grows beyond it; raise the limit");
     store.said_over_limit = true;
-    runtime_unlock();
+    global_unlock();
     return atomic_fetch_add(&store.end, size);
 }
 
@@ -221,12 +219,12 @@ struct trace_block *store_map(enum trace_block_kind kind, uint32_t size, uint64_
     if (offset == 0)
         offset = take_room_beyond_limit(size);
 
-    bool is_home = kind == TRACE_BLOCK_RECORDS;
-    struct trace_block head = {TRACE_BLOCK_MAGIC, kind, size, .home = is_home ? offset : 0,
+    bool is_mapped = kind == TRACE_BLOCK_RECORDS;
+    struct trace_block head = {TRACE_BLOCK_MAGIC, kind, size, .mapped_at = is_mapped ? offset : 0,
                                .sequence = sequence};
     if (!write_empty(&head, offset))
         return NULL;
-    __atomic_fetch_add(&store.header->homes, is_home, __ATOMIC_SEQ_CST);
+    __atomic_fetch_add(&store.header->mapped_blocks, is_mapped, __ATOMIC_SEQ_CST);
     if (store_state == STORE_IN_MEMORY)
         return (struct trace_block *)((char *)store.header + offset);
 
@@ -256,29 +254,29 @@ bool store_copy(struct trace_block *block)
         return false;
     }
     if (limit > 0) {
-        runtime_lock();
-        buffer_append(&store.copies, &offset, sizeof offset);
-        runtime_unlock();
+        global_lock();
+        array_push(&store.copies, offset);
+        global_unlock();
     }
     return true;
 }
 
 void store_finish(void)
 {
-    runtime_lock();
+    global_lock();
     output_finish(&output);
     move_to_file();
     if (store.header) {
         store_calibrate();
         set_flag(TRACE_FINISHED);
     }
-    runtime_unlock();
+    global_unlock();
 }
 
 void store_after_fork(void)
 {
     output_after_fork(&output);
-    buffer_free(&store.copies);
+    array_free(&store.copies);
     store = (struct store){0};
     store_state = STORE_IN_MEMORY;
     trace_clock_start();

@@ -40,8 +40,8 @@ DEVICE uint32_t warp_noise(void)
 #define warp_active() (__activemask() | 1U << lane_id())
 #define warp_shuffle(lanes, value, lane) __shfl_sync(lanes, (unsigned long long)(value), lane)
 
-/* Lanes that came in by another call may have caught up, and then they show in these answers too.
- */
+/* Lanes that came in by another call may have caught up, and then they show in these
+ * answers too. */
 #define warp_ballot(lanes, vote) (__ballot_sync(lanes, vote) & (lanes))
 #define warp_match(lanes, key) (__match_any_sync(lanes, (uint32_t)(key)) & (lanes))
 

@@ -14,7 +14,7 @@
 
 #define OFFERS_TRIED_FIRST 2U
 #define OFFER_RETRY_INTERVAL 4U
-#define MOST_ROUNDS 384U /* then the pool counts as full */
+#define MAX_ROUNDS 384U /* then the pool counts as full */
 #define NO_SIZE UINT64_MAX
 
 struct search {
@@ -57,8 +57,8 @@ DEVICE uint32_t next_probe(const struct pool *pool, struct search *search)
     return page;
 }
 
-/* Lanes stay together for the first offer. If it was too small, the offers are scraps: they part.
- */
+/* Lanes stay together for the first offer. If it was too small, the offers are scraps:
+ * they part. */
 DEVICE void choose_page(const struct pool *pool, uint32_t lanes, bool pending, uint32_t round,
                         struct search *search)
 {
@@ -130,7 +130,7 @@ DEVICE_YIELDING void *pool_allocate(const struct pool *pool, uint32_t lanes, uin
     bool suits = size > 0 && size <= PAGE_BYTES;
     struct search search = {suits ? class_of_size((uint32_t)size) : 0, NO_PAGE, 0, 0, 0};
     bool pending = suits;
-    for (uint32_t round = 0; round < MOST_ROUNDS && warp_ballot(lanes, pending); round++) {
+    for (uint32_t round = 0; round < MAX_ROUNDS && warp_ballot(lanes, pending); round++) {
         choose_page(pool, lanes, pending, round, &search);
         pending &= !reserve(pool, lanes, pending, &search);
     }

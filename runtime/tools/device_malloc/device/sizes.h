@@ -11,11 +11,11 @@
 
 #include "pool.h"
 
-#define MOST_SIZE_PROBES 64U
+#define MAX_SIZE_PROBES 64U
 #define SIZE_SEARCHES 4U
 
-/* An entry is 32 bits of the address, then 32 for the size. A huge one is counted in larger units.
- */
+/* An entry is 32 bits of the address, then 32 for the size. A huge one is counted in
+ * larger units. */
 #define HUGE_SIZE 0x80000000U
 #define HUGE_UNIT 1024U
 
@@ -49,7 +49,7 @@ DEVICE bool is_entry_of(uint64_t entry, const void *pointer)
 DEVICE_YIELDING bool place_elsewhere(const struct allocator *allocator, const void *pointer,
                                      uint64_t entry)
 {
-    for (uint32_t probe = 0; probe < MOST_SIZE_PROBES; probe++) {
+    for (uint32_t probe = 0; probe < MAX_SIZE_PROBES; probe++) {
         uint64_t *place = size_entry(allocator, pointer, probe);
         uint64_t old = swap_if64(place, 0, entry);
         /* A module that is not rebound has freed the block that was here. */
@@ -77,12 +77,12 @@ DEVICE uint64_t remember_size(const struct allocator *allocator, const void *poi
                                                                 : NO_SIZE;
 }
 
-/* NO_SIZE if it is not known. It looks again, since another entry may hide this one for a moment.
- */
+/* NO_SIZE if it is not known. It looks again, since another entry may hide this one for
+ * a moment. */
 DEVICE uint64_t forget_size(const struct allocator *allocator, const void *pointer)
 {
-    for (uint32_t probe = 0; probe < SIZE_SEARCHES * MOST_SIZE_PROBES; probe++) {
-        uint64_t *place = size_entry(allocator, pointer, probe % MOST_SIZE_PROBES);
+    for (uint32_t probe = 0; probe < SIZE_SEARCHES * MAX_SIZE_PROBES; probe++) {
+        uint64_t *place = size_entry(allocator, pointer, probe % MAX_SIZE_PROBES);
         uint64_t entry = peek64(place);
         if (is_entry_of(entry, pointer)) {
             bump64(place, -entry);

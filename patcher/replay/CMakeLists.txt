@@ -1,0 +1,12 @@
+add_library(cupatch_replayer STATIC
+  addresses.c bounds.c calls.c compare.c copies.c driver.c extract.c handles.c index.c launches.c
+  list.c memory.c modules.c replacement.c replay.c report.c timing.c waits.c)
+target_include_directories(cupatch_replayer PUBLIC ..)
+target_link_libraries(cupatch_replayer
+  PUBLIC cupatch_cuda cupatch_recording PRIVATE cupatch_cubin m ${CMAKE_DL_LIBS})
+
+add_executable(cupatch-replay main.c)
+target_link_libraries(cupatch-replay PRIVATE cupatch_replayer)
+set_target_properties(cupatch-replay PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CUPATCH_PRIVATE_DIR})
+install(TARGETS cupatch-replay RUNTIME DESTINATION ${CUPATCH_PRIVATE_DIR})

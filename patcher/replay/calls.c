@@ -1,0 +1,311 @@
+/* Each pointer that the driver gets is to a fresh copy, as long as the description demands; each
+ * handle is one that the driver gave for that type; and each address lies in the recording's
+ * memory. */
+#include "replay/internal.h"
+
+#include <string.h>
+
+#include "api/table.h"
+#include "cuda/call_walk.h"
+
+#define SPARE_BYTES 64
+#define MAX_SKIPPED_OBJECTS 256
+
+/* A handle that the call will give, or a list of them that the driver will point to. */
+struct handle_output {
+    struct argument_ref ref;
+    uint64_t recorded;
+    const uint64_t *list;
+    size_t count;
+};
+
+/* A recorded call, while its arguments are translated for this process. */
+struct replayed_call {
+    struct call_walk walk;
+    struct replay *replay;
+    struct error *error;
+    const struct record *record; /* NULL for a launch's attributes */
+    struct ARRAY(void *) copies;
+    struct ARRAY(struct handle_output) outputs;
+};
+
+static bool refuse(struct replayed_call *call, const struct argument_ref *ref)
+{
+    return (ref->value.type->kind == CUPATCH_POINTER && !field_number(ref->value))
+        || recording_damaged(call->error, "a call has an argument that it cannot have");
+}
+
+static bool translate_handle(struct replayed_call *call, const struct argument_ref *ref)
+{
+    uint64_t recorded = field_number(ref->value);
+    void *actual = NULL;
+    bool found = true;
+    if (ref->output) {
+        array_push(&call->outputs, {*ref, .recorded = recorded});
+    } else if (ref_is(ref, "CUcontext")) {
+        actual = recorded ? call->replay->context : NULL;
+    } else if (ref_is(ref, "CUfunction")) {
+        const struct replayed_kernel *kernel = kernel_for(call->replay, recorded);
+        found = kernel != NULL;
+        actual = kernel ? kernel->function : NULL;
+    } else if (ref_is(ref, "CUmodule")) {
+        const struct replayed_module *module = map_get(&call->replay->modules, recorded);
+        actual = module ? module->handle : NULL;
+    } else {
+        found = handle_for(ref->value.type->name, recorded, &actual, call->error);
+    }
+    field_store(ref->value, (uintptr_t)actual);
+    return found;
+}
+
+static bool translate_address(struct replayed_call *call, const struct argument_ref *ref)
+{
+    uint64_t recorded = ref->output ? 0 : field_number(ref->value);
+    uint64_t actual =
+        recorded ? memory_locate((struct range){recorded, 1}, RESERVED, call->error) : 0;
+    field_store(ref->value, actual);
+    return actual || !recorded;
+}
+
+/* Leads a pointer to a copy of the bytes, and gives that. Zeros follow it, so text ends. */
+static void *point_to_copy(struct replayed_call *call, struct field pointer, const void *bytes,
+                           size_t size)
+{
+    void *copy = calloc(1, size + SPARE_BYTES);
+    field_store(pointer, (uintptr_t)copy);
+    if (copy && array_push(&call->copies, copy))
+        return memcpy(copy, bytes, size);
+    free(copy);
+    error_format(call->error, "out of memory");
+    return NULL;
+}
+
+/* The recorded bytes that a pointer stands for. NULL, with an error, if they are not there. */
+static const void *block_of(const struct replayed_call *call, struct field pointer, uint64_t *size)
+{
+    const struct record *record = call->record;
+    uint64_t offset = field_number(pointer);
+    if (record && offset >= sizeof *size && offset <= record->size && offset % sizeof *size == 0) {
+        memcpy(size, record->bytes + offset - sizeof *size, sizeof *size);
+        if (*size <= record->size - offset)
+            return record->bytes + offset;
+    }
+    (void)recording_damaged(call->error, "a call lacks its data");
+    return NULL;
+}
+
+static bool translate_pointer(struct replayed_call *call, const struct argument_ref *ref)
+{
+    uint64_t size = 0;
+    const void *block = block_of(call, ref->value, &size);
+    if (block && ref->role == REF_LENT) {
+        array_push(&call->outputs, {*ref, .list = block, size / sizeof(uint64_t)});
+        field_store(ref->value, 0);
+        return true;
+    }
+    void *copy = block ? point_to_copy(call, ref->value, block, size) : NULL;
+    if (!copy || ref->role == REF_TEXT)
+        return copy != NULL;
+    return ref_count(ref) <= size / ref_element_size(ref)
+             ? walk_elements(&call->walk, ref, copy, ref_count(ref))
+             : recording_damaged(call->error, "a call's array is too short");
+}
+
+static bool translate_kernel_node(struct replayed_call *call, struct field node)
+{
+    uint64_t size = 0;
+    const struct replayed_kernel *kernel = kernel_for(call->replay, number_member(node, "func"));
+    const char *bytes = kernel ? block_of(call, field_member(node, "kernelParams"), &size) : NULL;
+    struct launch_parameters *parameters =
+        bytes ? kernel_parameters(kernel, bytes, size, call->error) : NULL;
+    if (!parameters)
+        return false;
+    field_store(field_member(node, "func"), (uintptr_t)kernel->function);
+    field_store(field_member(node, "kernelParams"), (uintptr_t)parameters->pointers);
+    field_store(field_member(node, "extra"), 0);
+    field_store(field_member(node, "kern"), 0);
+    field_store(field_member(node, "ctx"), 0);
+    return true;
+}
+
+static bool check_copy_end(struct replayed_call *call, const struct argument_ref *ref,
+                           const struct copy *copy, struct copy_end end)
+{
+    return end.type == CU_MEMORYTYPE_DEVICE ? bounds_locate(copy, &end, call->error)
+                                            : end.type == CU_MEMORYTYPE_ARRAY || refuse(call, ref);
+}
+
+static bool translate(struct call_walk *walk, const struct argument_ref *ref)
+{
+    struct replayed_call *call = walk->context;
+    struct field value = ref->value;
+    switch (ref->role) {
+    case REF_HANDLE:
+        return translate_handle(call, ref);
+    case REF_ADDRESS:
+        return translate_address(call, ref);
+    case REF_TARGET:
+    case REF_LENT:
+    case REF_TEXT:
+        return !field_number(value) || translate_pointer(call, ref);
+    case REF_SPARE:
+        field_store(value, 0);
+        return value.type->kind != CUPATCH_POINTER || value.type->target->kind != CUPATCH_HANDLE
+            || point_to_copy(call, value, "", 0);
+    case REF_STRUCT:
+    case REF_ANY_NODE:
+        return (ref->output || !ref_is(ref, "CUDA_MEMSET_NODE_PARAMS")
+                || bounds_check_memset(value.bytes, call->error))
+            && walk_members(walk, ref);
+    case REF_KERNEL_NODE:
+        return translate_kernel_node(call, value);
+    case REF_HOST_NODE:
+        field_store(field_member(value, "fn"), (uintptr_t)host_node);
+        field_store(field_member(value, "ctx"), 0);
+        return true;
+    case REF_COPY_NODE: {
+        struct copy copy = copy_of_shape(value.bytes);
+        return check_copy_end(call, ref, &copy, copy.from)
+            && check_copy_end(call, ref, &copy, copy.to) && walk_members(walk, ref);
+    }
+    case REF_LOCATION:
+        if (number_member(value, "type") == CU_MEM_LOCATION_TYPE_DEVICE)
+            field_store(field_member(value, "id"), 0);
+        return true;
+    default:
+        return refuse(call, ref);
+    }
+}
+
+static void call_free(struct replayed_call *call)
+{
+    ARRAY_EACH (copy, &call->copies)
+        free(*copy);
+    array_free(&call->copies);
+    array_free(&call->outputs);
+}
+
+bool attributes_translate(struct replay *replay, CUlaunchAttribute *attributes, size_t count)
+{
+    struct replayed_call call = {{translate, .context = &call}, replay, .error = replay->error};
+    bool translated = count == 0 || walk_launch_attributes(&call.walk, attributes, count);
+    call_free(&call);
+    return translated;
+}
+
+/* Graphs in a list are the bodies of the conditional node that the call gave first. */
+static bool bind_list(struct replayed_call *call, const struct handle_output *output)
+{
+    struct field list = output->ref.value;
+    struct field first = call->outputs.items->ref.value;
+    for (size_t i = 0; field_number(list) && i < output->count && i < ref_count(&output->ref);
+         i++) {
+        void *actual = (void *)field_number(field_element(list, i));
+        if (first.type->kind == CUPATCH_HANDLE && strcmp(list.type->target->name, "CUgraph") == 0)
+            handle_add_part(first, actual);
+        if (!handle_bind(list.type->target->name, output->list[i], actual, call->error))
+            return false;
+    }
+    return true;
+}
+
+/* An array that is asked for is a level or a plane of the call's second argument. */
+static bool bind_outputs(struct replayed_call *call, const struct cupatch_function *function,
+                         uint64_t *arguments)
+{
+    ARRAY_EACH (output, &call->outputs) {
+        const struct argument_ref *ref = &output->ref;
+        void *actual = (void *)field_number(ref->value);
+        if (ref_is(ref, "CUarray") && meaning_of(function) == MEANING_ASKS)
+            handle_add_part((struct field){function->parameters[1].type, &arguments[1]}, actual);
+        if (ref_is(ref, "CUgraphConditionalHandle")
+            && !addresses_add_handle(output->recorded, (uintptr_t)actual))
+            return error_set(call->error, "out of memory");
+        if (ref->role == REF_LENT
+                ? !bind_list(call, output)
+                : !handle_bind(ref->value.type->name, output->recorded, actual, call->error))
+            return false;
+    }
+    return !call->outputs.failed || error_set(call->error, "out of memory");
+}
+
+/* Kernels get a texture or surface as a small number, which cannot be found among their parameters.
+ * So the object is made again until it has the number that it had. */
+static bool call_until_same(struct replayed_call *call, const struct cupatch_function *function,
+                            const uint64_t *arguments)
+{
+    const struct handle_output *first = call->outputs.items;
+    bool numbered =
+        first && (ref_is(&first->ref, "CUtexObject") || ref_is(&first->ref, "CUsurfObject"));
+    for (int tries = 0; tries < MAX_SKIPPED_OBJECTS; tries++) {
+        if (!driver_check(function->symbol, driver_call(function, arguments), call->error))
+            return false;
+        if (!numbered || field_number(first->ref.value) == first->recorded)
+            return true;
+    }
+    return error_set(call->error, "%s does not give the number that it gave when recorded",
+                     function->name);
+}
+
+static bool make_call(struct replayed_call *call, const struct cupatch_function *function)
+{
+    enum meaning meaning = meaning_of(function);
+    struct record_call words = call->record->call;
+    uint64_t *arguments = words.arguments;
+    if (!bounds_check_call(function, arguments, call->error)
+        || !walk_arguments(&call->walk, function, arguments, arguments))
+        return false;
+
+    /* One thread does the work of all, so no capture may forbid what another thread did. */
+    for (uint32_t i = 0; meaning == MEANING_BEGINS_CAPTURE && i < function->parameter_count; i++) {
+        if (strcmp(function->parameters[i].name, "mode") == 0)
+            arguments[i] = CU_STREAM_CAPTURE_MODE_RELAXED;
+    }
+    if (has_trait(function, TRAIT_DESTROYS))
+        handle_release(function->parameters->type->name, call->record->call.arguments[0]);
+    /* One context stands for all, and the driver refuses to set a heap that has been used. */
+    size_t limit = 0;
+    if (meaning == MEANING_SETS_LIMIT && cuda.cuCtxGetLimit(&limit, (int)arguments[0]) == 0
+        && limit == arguments[1])
+        return true;
+    if (meaning == MEANING_ENDS_CAPTURE && words.result != 0)
+        return driver_call(function, arguments) != NO_SUCH_FUNCTION;
+    return call_until_same(call, function, arguments) && bind_outputs(call, function, arguments);
+}
+
+/* A recording names streams itself, so the plain function serves for its per-thread variant. */
+static const struct cupatch_function *function_of(const char *symbol)
+{
+    static struct map known;
+    const struct cupatch_function *function = map_get(&known, (uintptr_t)symbol);
+    if (!function && (function = api_find_symbol(symbol, 0))) {
+        if (function->flags & CUPATCH_PER_THREAD) {
+            char *plain = strndup(symbol, strlen(symbol) - strlen("_ptsz"));
+            function = plain ? api_find_symbol(plain, 0) : NULL;
+            free(plain);
+        }
+        map_put(&known, (uintptr_t)symbol, (void *)function);
+    }
+    return function;
+}
+
+bool play_call(struct replay *replay, const struct record *record)
+{
+    const uint64_t *arguments = record->call.arguments;
+    const char *symbol = index_name(replay->index, record->call.symbol);
+    const struct cupatch_function *function = function_of(symbol);
+    enum meaning meaning =
+        function && function->api == CUPATCH_DRIVER_API ? meaning_of(function) : MEANING_UNKNOWN;
+    if (meaning == MEANING_UNKNOWN
+        || !has_trait(function, meaning == MEANING_WAITS ? TRAIT_OF_EVENT : TRAIT_REPLAYED))
+        return error_set(replay->error, "%s cannot be replayed; use a newer cupatch", symbol);
+
+    struct replayed_call call = {
+        {translate, .context = &call}, replay, replay->error, .record = record};
+    bool made = make_call(&call, function);
+    call_free(&call);
+    replay->captures += (meaning == MEANING_BEGINS_CAPTURE) - (meaning == MEANING_ENDS_CAPTURE);
+    if (made && meaning == MEANING_UNMAPS)
+        memory_unmapped((struct range){arguments[0], arguments[1]});
+    return made;
+}

@@ -1,0 +1,195 @@
+/* The host memory of a copy is always the replayer's own. */
+#include "replay/internal.h"
+
+/* Data that waits for its RESULT. */
+struct readback {
+    struct buffer data;
+    uint64_t address;
+    struct launch_history before;
+};
+
+/* Gives a recorded side the address or the array that it has now. The host's is left at 0. */
+static bool locate_side(struct replay *replay, const struct copy *copy,
+                        const struct copy_side *side, struct copy_end *end)
+{
+    if (side->kind == SIDE_HOST) {
+        *end = (struct copy_end){CU_MEMORYTYPE_HOST, .pitch = copy->width, .height = copy->height};
+        return true;
+    }
+    if (side->kind == SIDE_DEVICE) {
+        *end = (struct copy_end){CU_MEMORYTYPE_DEVICE, side->place, side->x, side->y, side->z,
+                                 side->pitch,          side->height};
+        return bounds_locate(copy, end, replay->error);
+    }
+    void *array = handle_find("CUarray", side->place);
+    *end = (struct copy_end){CU_MEMORYTYPE_ARRAY, (uintptr_t)array, side->x, side->y, .z = side->z};
+    return array || error_set(replay->error, "a copy names an array that was not recorded");
+}
+
+static uint64_t start_of(const struct copy_end *end)
+{
+    return end->place + (end->z * end->height + end->y) * end->pitch + end->x;
+}
+
+/* The members of a CUDA_MEMCPY3D for one end. `side` is src or dst. */
+#define MEMBERS_OF(side, end, host)                                                                \
+    .side##MemoryType = (end).type,                                                                \
+    .side##Host = (end).type == CU_MEMORYTYPE_HOST ? (host) : NULL,                                \
+    .side##Device = (end).type == CU_MEMORYTYPE_DEVICE ? (end).place : 0,                          \
+    .side##Array = (end).type == CU_MEMORYTYPE_ARRAY ? (void *)(end).place : NULL,                 \
+    .side##XInBytes = (end).x, .side##Y = (end).y, .side##Z = (end).z, .side##Pitch = (end).pitch, \
+    .side##Height = (end).height
+
+static bool send(struct replay *replay, const struct copy *copy, char *host, void *stream)
+{
+    if (copy_bytes(copy) != copy->width || copy->from.type == CU_MEMORYTYPE_ARRAY
+        || copy->to.type == CU_MEMORYTYPE_ARRAY) {
+        CUDA_MEMCPY3D shape = {MEMBERS_OF(src, copy->from, host), MEMBERS_OF(dst, copy->to, host),
+                               .WidthInBytes = copy->width, .Height = copy->height,
+                               .Depth = copy->depth};
+        return must(replay->error, cuMemcpy3DAsync_v2, &shape, stream);
+    }
+    uint64_t from = start_of(&copy->from);
+    uint64_t to = start_of(&copy->to);
+    if (copy->to.type == CU_MEMORYTYPE_HOST)
+        return must(replay->error, cuMemcpyDtoHAsync_v2, host, from, copy->width, stream);
+    if (copy->from.type == CU_MEMORYTYPE_HOST)
+        return must(replay->error, cuMemcpyHtoDAsync_v2, to, host, copy->width, stream);
+    return must(replay->error, cuMemcpyDtoDAsync_v2, to, from, copy->width, stream);
+}
+
+static bool load(struct replay *replay, const struct record *record, uint64_t size)
+{
+    if (!recording_load(replay->reader, record, size, &replay->data, replay->error))
+        return false;
+    addresses_translate(replay->data.data, size);
+    return true;
+}
+
+/* The buffer is kept for the next readback, whose pages are then already there. */
+static void readback_free(struct replay *replay, struct readback *readback)
+{
+    buffer_free(&replay->spare);
+    replay->spare = readback->data;
+    free(readback);
+}
+
+static bool read_back(struct replay *replay, const struct record_copy *recorded,
+                      const struct copy *copy, void *stream)
+{
+    struct readback *readback =
+        map_get(&replay->readbacks, recorded->readback) ? NULL : malloc(sizeof *readback);
+    if (!readback)
+        return recording_damaged(replay->error, "a readback comes twice");
+    *readback = (struct readback){replay->spare, recorded->from.place, replay->outcome->history};
+    replay->spare = (struct buffer){0};
+    bool read = recording_make_room(&readback->data, copy_bytes(copy), replay->error)
+             && send(replay, copy, readback->data.data, stream)
+             && must(replay->error, cuStreamSynchronize, stream)
+             && map_put(&replay->readbacks, recorded->readback, readback);
+    if (!read)
+        readback_free(replay, readback);
+    return read;
+}
+
+/* A stream that captures would keep the pointer to the replayer's buffer. */
+static bool runs_now(struct replay *replay, void *stream)
+{
+    int status = 0;
+    return drive(cuStreamIsCapturing, stream, &status) != 0 || !status
+        || recording_damaged(replay->error, "a copy of the host's data is captured");
+}
+
+bool play_copy(struct replay *replay, const struct record *record)
+{
+    const struct record_copy *recorded = &record->copy;
+    struct copy copy = {.width = recorded->width, recorded->height, recorded->depth};
+    void *stream = NULL;
+    if (!stream_for(recorded->stream, &stream, replay->error)
+        || !locate_side(replay, &copy, &recorded->from, &copy.from)
+        || !locate_side(replay, &copy, &recorded->to, &copy.to))
+        return false;
+    if (recorded->to.kind == SIDE_HOST)
+        return runs_now(replay, stream) && read_back(replay, recorded, &copy, stream);
+    if (recorded->from.kind != SIDE_HOST)
+        return send(replay, &copy, NULL, stream);
+    return runs_now(replay, stream) && load(replay, record, copy_bytes(&copy))
+        && send(replay, &copy, replay->data.data, stream)
+        && (!(recorded->flags & RECORD_BLOCKING)
+            || must(replay->error, cuStreamSynchronize, stream));
+}
+
+static bool compare(struct replay *replay, const struct record *record,
+                    const struct readback *readback)
+{
+    struct replay_outcome *outcome = replay->outcome;
+    size_t size = readback->data.size;
+    if (record->data.size != size)
+        return recording_damaged(replay->error, "a readback has two sizes");
+    if (!load(replay, record, size))
+        return false;
+    struct comparison found =
+        compare_data(&replay->tolerance, replay->data.data, readback->data.data, size);
+    bool differs = found.offset < size;
+    outcome->readbacks++;
+    replay->different += differs;
+    outcome->inexact |= !differs && found.inexact;
+    if (!differs && found.largest_error > outcome->largest_error)
+        outcome->largest_error = found.largest_error;
+    if (readback->before.launches > outcome->checked_launches)
+        outcome->checked_launches = readback->before.launches;
+    if (differs && !outcome->first.readback)
+        outcome->first = (struct difference){outcome->readbacks, readback->address, size, found,
+                                             readback->before};
+    return true;
+}
+
+bool play_result(struct replay *replay, const struct record *record)
+{
+    struct readback *readback = map_get(&replay->readbacks, record->data.place);
+    if (!readback)
+        return replay->outcome->fault
+            || recording_damaged(replay->error, "a result has no readback");
+    bool compared = compare(replay, record, readback);
+    map_put(&replay->readbacks, record->data.place, NULL);
+    readback_free(replay, readback);
+    return compared;
+}
+
+void readbacks_clear(struct replay *replay)
+{
+    size_t cursor = 0;
+    for (struct readback *each = NULL; (each = map_next(&replay->readbacks, &cursor, NULL));)
+        readback_free(replay, each);
+    map_free(&replay->readbacks);
+}
+
+bool read_device(struct replay *replay, struct range range, struct buffer *out)
+{
+    return recording_make_room(out, range.size, replay->error)
+        && must(replay->error, cuMemcpyDtoHAsync_v2, out->data, range.address, range.size,
+                replay->copy_stream)
+        && must(replay->error, cuStreamSynchronize, replay->copy_stream);
+}
+
+static uint64_t locate_data(struct replay *replay, const struct record_data *data)
+{
+    return memory_locate((struct range){data->place, data->size}, MAPPED, replay->error);
+}
+
+bool play_host_write(struct replay *replay, const struct record *record)
+{
+    uint64_t to = locate_data(replay, &record->data);
+    return to && load(replay, record, record->data.size)
+        && must(replay->error, cuMemcpyHtoDAsync_v2, to, replay->data.data, replay->data.size,
+                replay->copy_stream)
+        && must(replay->error, cuStreamSynchronize, replay->copy_stream);
+}
+
+bool play_host_read(struct replay *replay, const struct record *record)
+{
+    struct range range = {locate_data(replay, &record->data), record->data.size};
+    return range.address && read_device(replay, range, &replay->spare)
+        && compare(replay, record,
+                   &(struct readback){replay->spare, record->data.place, replay->outcome->history});
+}

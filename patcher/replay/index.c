@@ -1,0 +1,196 @@
+#include "replay/index.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define ADDRESS_LIMIT ((uint64_t)1 << 56)
+#define MERGE_AFTER 4096
+#define UNFINISHED "the program did not reach its exit, or the file is cut short"
+
+/* The driver honours an address that is asked for only in whole blocks of this size. */
+#define BLOCK ((uint64_t)32 << 20)
+
+const char *index_name(const struct recording_index *index, uint64_t id)
+{
+    const char *name = map_get(&index->names, id);
+    return name ? name : "?";
+}
+
+const char *index_kernel_name(const struct recording_index *index, uint64_t kernel)
+{
+    return index_name(index, (uintptr_t)map_get(&index->kernel_names, kernel));
+}
+
+uint64_t launches_in(const struct record *record)
+{
+    if (record->type == RECORD_LAUNCH)
+        return !(record->launch.flags & RECORD_CAPTURED);
+    return record->type == RECORD_GRAPH_LAUNCH ? record->size / sizeof(uint32_t) : 0;
+}
+
+void *map_at(struct map *map, uint64_t key, size_t size, struct error *error)
+{
+    void *value = map_get(map, key);
+    if (value || ((value = calloc(1, size)) && map_put(map, key, value)))
+        return value;
+    free(value);
+    error_format(error, "out of memory");
+    return NULL;
+}
+
+void map_clear(struct map *map, void (*release)(void *value))
+{
+    void *value = NULL;
+    for (size_t cursor = 0; (value = map_next(map, &cursor, NULL));)
+        release(value);
+    map_free(map);
+}
+
+static int by_address(const void *a, const void *b)
+{
+    const struct range *left = a;
+    const struct range *right = b;
+    return (left->address > right->address) - (left->address < right->address);
+}
+
+void ranges_sort(struct ranges *ranges)
+{
+    if (ranges->count > 0)
+        qsort(ranges->items, ranges->count, sizeof *ranges->items, by_address);
+}
+
+/* Sorts them, and joins those that touch. Gives the number that are left. */
+static size_t merge(struct ranges *ranges)
+{
+    struct range *last = ranges->items;
+    ranges_sort(ranges);
+    ARRAY_EACH (range, ranges) {
+        uint64_t end = range->address + range->size;
+        if (range->address > last->address + last->size)
+            *++last = *range;
+        else if (end > last->address + last->size)
+            last->size = end - last->address;
+    }
+    return ranges->count = last ? (size_t)(last + 1 - ranges->items) : 0;
+}
+
+static bool is_range(uint64_t address, uint64_t size)
+{
+    return address > 0 && size > 0 && address < ADDRESS_LIMIT && size < ADDRESS_LIMIT - address;
+}
+
+static bool take_allocation(struct recording_index *index, const struct record_memory *memory)
+{
+    if (!is_range(memory->address, memory->size) || memory->kind >= MEMORY_KIND_COUNT)
+        return false;
+    if (index->reservations.count > 2 * index->merged + MERGE_AFTER)
+        index->merged = merge(&index->reservations);
+    uint64_t start = memory->address / BLOCK * BLOCK;
+    uint64_t end = (memory->address + memory->size + BLOCK - 1) / BLOCK * BLOCK;
+    return array_push(&index->reservations, {start, end - start});
+}
+
+static bool take_name(struct recording_index *index, const struct record *record)
+{
+    char *name =
+        map_get(&index->names, record->value) ? NULL : strndup(record->bytes, record->size);
+    if (name && map_put(&index->names, record->value, name))
+        return true;
+    free(name);
+    return false;
+}
+
+static bool take_gap(struct recording_index *index, const char *text, size_t size)
+{
+    char **gap = array_extend(&index->gaps, 1);
+    return gap && (*gap = strndup(text, size));
+}
+
+static bool check_copy(const struct record *record)
+{
+    const struct record_copy *copy = &record->copy;
+    bool runs = !(copy->flags & RECORD_CAPTURED);
+    if (!is_range(1, record_copy_bytes(copy)))
+        return false;
+    if (copy->from.kind == SIDE_HOST)
+        return copy->to.kind < SIDE_HOST && runs
+            && recording_holds(record, record_copy_bytes(copy));
+    return copy->from.kind < SIDE_HOST
+        && (copy->to.kind < SIDE_HOST || (copy->to.kind == SIDE_HOST && copy->readback && runs));
+}
+
+static bool check_launch(const struct recording_index *index, const struct record *record)
+{
+    uint64_t count = record->launch.attribute_count;
+    return map_get(&index->kernel_names, record->launch.kernel)
+        && count <= record->size / RECORD_LAUNCH_ATTRIBUTE
+        && record->size - count * RECORD_LAUNCH_ATTRIBUTE <= RECORDING_MAX_PARAMETERS;
+}
+
+/* False if the record makes no sense. */
+static bool take(struct recording_index *index, const struct record *record)
+{
+    switch (record->type) {
+    case RECORD_GAP:
+        return take_gap(index, record->bytes, record->size);
+    case RECORD_FAULT:
+        index->fault = record->value;
+        return record->value != 0;
+    case RECORD_DEVICE:
+        index->device = record->device;
+        snprintf(index->device_name, sizeof index->device_name, "%.*s", (int)record->size,
+                 record->bytes);
+        return true;
+    case RECORD_NAME:
+        return take_name(index, record);
+    case RECORD_MODULE:
+        return record->module.id && record->module.option_count <= RECORD_JIT_OPTIONS
+            && recording_holds(record, record->module.size);
+    case RECORD_KERNEL:
+        return map_get(&index->names, record->kernel.name)
+            && map_put(&index->kernel_names, record->kernel.id, (void *)record->kernel.name);
+    case RECORD_VARIABLE:
+        return map_get(&index->names, record->variable.name)
+            && is_range(record->variable.address, record->variable.size);
+    case RECORD_ALLOCATE:
+        return take_allocation(index, &record->memory);
+    case RECORD_COPY:
+        return check_copy(record);
+    case RECORD_RESULT:
+    case RECORD_HOST_WRITE:
+    case RECORD_HOST_READ:
+        index->readbacks += record->type != RECORD_HOST_WRITE;
+        return record->data.size > 0 && recording_holds(record, record->data.size);
+    case RECORD_LAUNCH:
+        return check_launch(index, record);
+    default:
+        return true;
+    }
+}
+
+bool index_build(struct recording_index *index, struct recording_reader *reader,
+                 struct error *error)
+{
+    for (struct record record; recording_next(reader, &record, error);) {
+        if (!take(index, &record))
+            return recording_damaged(error, "a record makes no sense");
+        index->launches += launches_in(&record);
+    }
+    if (reader->failed)
+        return false;
+    if (!reader->ended && !take_gap(index, UNFINISHED, sizeof UNFINISHED))
+        return error_set(error, "out of memory");
+    merge(&index->reservations);
+    recording_rewind(reader);
+    return true;
+}
+
+void index_free(struct recording_index *index)
+{
+    map_clear(&index->names, free);
+    map_free(&index->kernel_names);
+    array_free(&index->reservations);
+    ARRAY_EACH (gap, &index->gaps)
+        free(*gap);
+    array_free(&index->gaps);
+}

@@ -1,0 +1,66 @@
+/* What can be learnt from a recording without a GPU. */
+#ifndef CUPATCH_REPLAY_INDEX_H
+#define CUPATCH_REPLAY_INDEX_H
+
+#include "base/map.h"
+#include "cuda/arrays.h"
+#include "format/recording/reader.h"
+
+/* index.c: reads a recording once, to find what it holds and where its memory lay. */
+
+struct range {
+    uint64_t address, size;
+};
+
+struct ranges ARRAY(struct range);
+
+/* Start from {0}. */
+struct recording_index {
+    struct map names, kernel_names;
+    struct ranges reservations; /* the addresses to ask the driver for: sorted, and apart */
+    size_t merged;              /* how many of them there were when they were last sorted */
+    struct ARRAY(char *) gaps;  /* each reason why the recording is incomplete */
+    struct record_device device;
+    char device_name[256];
+    uint64_t launches, readbacks, fault;
+};
+
+/* Checks each record as far as that can be done alone. Leaves the reader at the start. */
+bool index_build(struct recording_index *index, struct recording_reader *reader,
+                 struct error *error);
+void index_free(struct recording_index *index);
+
+/* "?" if there is none. */
+const char *index_name(const struct recording_index *index, uint64_t id);
+const char *index_kernel_name(const struct recording_index *index, uint64_t kernel);
+
+/* How many kernels a record sends to run. */
+uint64_t launches_in(const struct record *record);
+
+static inline uint64_t record_copy_bytes(const struct record_copy *copy)
+{
+    return bytes_times(bytes_times(copy->width, copy->height), copy->depth);
+}
+
+/* Sorts by address. */
+void ranges_sort(struct ranges *ranges);
+
+/* The value at `key`, which is first made, zeroed, if there is none. NULL on an error. */
+void *map_at(struct map *map, uint64_t key, size_t size, struct error *error);
+
+/* Frees each value, and the map, which can then be used again. */
+void map_clear(struct map *map, void (*release)(void *value));
+
+/* list.c: a recording's records in words, for `cupatch replay --list`. */
+
+/* Appends its lines, if it has any. `launches` counts those before it. */
+void list_record(struct buffer *out, const struct recording_index *index,
+                 const struct record *record, uint64_t launches);
+
+/* Appends a kernel's name, demangled and escaped. */
+void list_kernel(struct buffer *out, const char *name);
+
+/* The name of a CUresult, found without the driver. It lasts until the next call. */
+const char *result_name(uint64_t result);
+
+#endif

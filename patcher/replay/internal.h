@@ -1,0 +1,362 @@
+/* What the replayer's files share. Each of them calls only those that come before it here. */
+#ifndef CUPATCH_REPLAY_INTERNAL_H
+#define CUPATCH_REPLAY_INTERNAL_H
+
+#include "cuda/copies.h"
+#include "cuda/parameters.h"
+#include "format/recording/writer.h"
+#include "replay/index.h"
+
+/* compare.c: compares a readback with the recorded bytes, which have no type unless given one. */
+
+/* Start from {0}, which asks for equal bytes. */
+struct tolerance {
+    double relative;
+    const struct real_format *format; /* NULL: f32, or f64 where the data is plainly not f32 */
+};
+
+/* Reads "1e-5" or "0.01:bf16". */
+bool tolerance_parse(struct tolerance *tolerance, const char *text, struct error *error);
+
+struct sample {
+    uint64_t bits;
+    double value; /* NAN unless it is a finite number of its type */
+};
+
+struct comparison {
+    size_t offset;        /* of the first byte that differs by too much; else the size */
+    bool inexact;         /* bytes before it differ within the tolerance */
+    double largest_error; /* among those, as the tolerance measures it */
+
+    /* The number at `offset`. */
+    const char *type;
+    struct sample recorded, replayed;
+    double error;
+};
+
+struct comparison compare_data(const struct tolerance *tolerance, const void *recorded,
+                               const void *replayed, size_t size);
+
+/* The state of a replay. */
+
+#define RECENT_LAUNCHES 5
+#define MAX_TIMERS 256
+
+/* The launches so far, and the names of the last few, by number modulo RECENT_LAUNCHES. */
+struct launch_history {
+    uint64_t launches;
+    const char *recent[RECENT_LAUNCHES];
+};
+
+struct difference {
+    uint64_t readback, address, size;
+    struct comparison found;
+    struct launch_history before;
+};
+
+struct kernel_time {
+    const char *name; /* NULL for graphs, which are timed whole */
+    uint64_t launches, nanoseconds;
+    bool replaced;
+};
+
+/* What replays have found. Start from {0}; repeats add up in it. */
+struct replay_outcome {
+    uint64_t repeats;
+    struct launch_history history; /* of the last repeat */
+    uint64_t readbacks;            /* of the last repeat */
+    uint64_t different;            /* of the worst repeat */
+    struct difference first;
+    bool inexact; /* a readback passed only by the tolerance */
+    double largest_error;
+    uint64_t checked_launches; /* the most that came before a readback */
+    uint64_t fault;
+    bool replacing;          /* --kernel was given */
+    uint64_t first_replaced; /* the first launch that may have run one of its kernels */
+    uint64_t replaced;       /* kernels */
+    uint64_t nanoseconds;    /* from the first record to the end of the GPU's work */
+    struct map times;        /* of struct kernel_time */
+};
+
+/* One run through a recording, in a context of its own. */
+struct replay {
+    /* Given. */
+    struct recording_reader *reader;
+    const struct recording_index *index;
+    struct error *error;
+    struct tolerance tolerance;
+    const struct buffer *replacement; /* the image of --kernel, or NULL */
+    bool timed;
+    uint64_t extracted_launch; /* is written to `extract` */
+    struct recording_writer *extract;
+
+    struct replay_outcome *outcome;
+    bool stopped;
+    bool extracted; /* with its results */
+    bool gap_before_extract;
+    void *context, *copy_stream, *replacement_module;
+    uint64_t scratch; /* a byte for the memsets that stand for captured allocations and frees */
+    unsigned architecture;
+    uint64_t different;  /* readbacks */
+    int captures;        /* streams that have begun a capture and not ended it */
+    struct buffer data;  /* of the record in hand */
+    struct buffer spare; /* room for the next readback */
+    struct map readbacks, modules, kernels;
+    struct map paired_modules; /* those of `modules` that have pairs of variables */
+    struct map free_events;    /* each stream's event after its last cuMemFreeAsync */
+    struct launch_timer {
+        void *start, *end;
+        struct kernel_time *row;
+    } timers[MAX_TIMERS];
+    size_t timers_used;
+};
+
+/* Carries out one type of record. */
+typedef bool record_handler(struct replay *replay, const struct record *record);
+
+/* driver.c: the CUDA driver, opened only when it is needed. */
+
+/* In place of a CUresult. */
+#define NO_SUCH_FUNCTION (-1)
+
+/* Both call a member of `cuda`, and remember a fault that it reports. `drive` gives the CUresult.
+ * `must` gives false, with the error, unless that is a success. */
+#define drive(function, ...) driver_note(cuda.function, cuda.function(__VA_ARGS__))
+#define must(error, function, ...) driver_check(#function, drive(function, __VA_ARGS__), error)
+
+int driver_note(const void *function, int result);
+bool driver_check(const char *what, int result, struct error *error);
+bool driver_open(struct error *error);
+
+/* As `drive`, for a recorded call, which has a word for each argument. */
+int driver_call(const struct cupatch_function *function, const uint64_t *arguments);
+
+/* The first fault that any call reported since this was last asked; else 0. */
+int driver_take_fault(void);
+
+/*
+ * addresses.c: where recorded addresses lie in this process. Memory gets the address that it had.
+ * What cannot (a module's variables, or a range that is taken) moves, and every aligned word that
+ * points into it is changed to match.
+ */
+
+/* Orders ranges for a search, in which those that overlap are equal. */
+int range_compare(const void *a, const void *b);
+
+/* The item that holds the address, in a sorted array of items that start with a range; or NULL. */
+#define range_find(array, address)                                                                 \
+    ((array)->count ? bsearch(&(struct range){address, 1}, (array)->items, (array)->count,         \
+                              sizeof *(array)->items, range_compare)                               \
+                    : NULL)
+
+/* Opens and starts the driver, and reserves the ranges from it. */
+bool addresses_reserve(const struct ranges *ranges, bool *any_moved, struct error *error);
+
+/* A variable takes the place of older ones that it overlaps. Adding fails only without memory. */
+bool addresses_add_variable(struct range recorded, uint64_t actual);
+void addresses_remove_variable(uint64_t recorded, uint64_t actual);
+
+/* Kernels get a conditional node's handle in their parameters, so it is changed like an address. */
+bool addresses_add_handle(uint64_t recorded, uint64_t actual);
+void addresses_remove_handles(void);
+
+/* Where a recorded range is now. 0 unless all of it lies in one variable, or one reservation. */
+uint64_t address_in_variable(struct range range);
+uint64_t address_in_reservation(struct range range);
+
+void addresses_translate(void *bytes, size_t size);
+
+/* memory.c: maps memory of the GPU behind the recorded allocations. */
+
+enum presence {
+    RESERVED, /* the addresses are the recording's */
+    MAPPED,   /* and have memory behind them at present */
+};
+
+/* Where a recorded range is now. 0, with an error, unless all of it has that presence. */
+uint64_t memory_locate(struct range range, enum presence presence, struct error *error);
+
+bool memory_allocate(struct replay *replay, const struct record_memory *memory);
+void memory_free(const struct replay *replay, uint64_t address);
+record_handler play_context_end;
+
+/* After the recording's own cuMemUnmap. */
+void memory_unmapped(struct range range);
+
+/* Gives all memory back, and keeps the addresses. */
+void memory_clear(void);
+
+/* Fills an empty array with the allocations, sorted by their actual addresses. */
+void memory_list(struct ranges *ranges);
+
+/* bounds.c: holds copies and memsets, in calls and graph nodes, to the recording's own memory. */
+
+/* Checks an end of `copy` in device memory. It fills in a pitch or height of 0, and makes `place`
+ * the actual address. */
+bool bounds_locate(const struct copy *copy, struct copy_end *end, struct error *error);
+
+/* These take recorded addresses. A call that is no memset passes. */
+bool bounds_check_memset(const CUDA_MEMSET_NODE_PARAMS *set, struct error *error);
+bool bounds_check_call(const struct cupatch_function *function, const uint64_t *arguments,
+                       struct error *error);
+
+/* handles.c: the driver's handle for each recorded one. `type` is CUDA's name, and must last. */
+
+/* NULL if there is none. */
+void *handle_find(const char *type, uint64_t recorded);
+bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error *error);
+bool handles_exist(const char *type);
+
+/* As handle_find, for a handle that must exist. `actual` is NULL only for a recorded 0. */
+bool handle_for(const char *type, uint64_t recorded, void **actual, struct error *error);
+#define stream_for(recorded, actual, error) handle_for("CUstream", recorded, actual, error)
+
+/* Notes that a graph or an array ends with `whole`, which holds an actual handle. */
+void handle_add_part(struct field whole, void *part);
+
+/* Before a call that destroys it: drops a reference, and with the last the handle and its parts. */
+void handle_release(const char *type, uint64_t recorded);
+void handles_clear(void);
+
+/* modules.c: the recording's images, with their kernels and variables. */
+
+struct replayed_variable {
+    const char *name;
+    struct range actual;
+};
+
+/* A module's variable, and the one of that name in the file of --kernel. */
+struct variable_pair {
+    uint64_t original, replacement, size;
+};
+
+struct replayed_module {
+    struct record record; /* its bytes are the module's own */
+    void *handle, *library;
+    struct ARRAY(uint64_t) kernel_ids;
+    struct ARRAY(struct replayed_variable) variables;
+    struct map variable_numbers; /* from 1, by name */
+    struct map relocated; /* the actual address of each recorded variable, by its recorded one */
+    bool lists_all_variables;
+    struct ARRAY(struct variable_pair) pairs;
+    size_t paired; /* how many of the variables have been looked for in that file */
+};
+
+struct replayed_kernel {
+    const char *name;
+    struct replayed_module *module;
+    void *function;
+    bool replaced;
+    struct parameter_layout *layout;
+    struct record_attributes attributes;
+};
+
+struct launch_parameters {
+    char bytes[RECORDING_MAX_PARAMETERS];
+    void *pointers[RECORDING_MAX_PARAMETERS];
+    size_t size;
+};
+
+record_handler play_module, play_unload, play_kernel, play_attributes, play_variable;
+void modules_clear(struct replay *replay);
+
+/* NULL, with an error, if it is not loaded. */
+struct replayed_kernel *kernel_for(struct replay *replay, uint64_t id);
+
+/* The caller frees it. NULL on an error. */
+struct parameter_layout *kernel_layout(void *function, struct error *error);
+
+/* The translated parameters, which last until the next call. NULL on an error. */
+struct launch_parameters *kernel_parameters(const struct replayed_kernel *kernel, const char *bytes,
+                                            size_t size, struct error *error);
+
+/* Reads the image into `replay->data`, and adds the variables that it names and that the program
+ * never asked for. */
+bool module_list_variables(struct replay *replay, struct replayed_module *module);
+
+/* Refuses bytes in which the driver would look for more than there is. */
+bool image_check(const struct buffer *image, struct error *error);
+
+/* replacement.c: --kernel, which takes kernels of the same name from another file. */
+
+/* Reads a cubin, fatbin or PTX file, or compiles CUDA C++. The driver must have been started. */
+bool replacement_read(const char *path, struct buffer *image, struct error *error);
+bool replacement_load(struct replay *replay);
+
+/* Gives the kernel the replacement's function, if that has one of this name. */
+bool replacement_apply(struct replay *replay, const struct record_kernel *recorded);
+
+/* Copies the variables that a kernel, or a graph if that is NULL, may use: to the file or back. */
+bool replacement_copy_variables(struct replay *replay, const struct replayed_kernel *kernel,
+                                void *stream, bool inward);
+
+/* timing.c: times launches by a pair of events, if asked to. `kernel` is NULL for a graph. */
+
+bool timer_start(struct replay *replay, void *stream);
+bool timer_stop(struct replay *replay, const struct replayed_kernel *kernel, void *stream);
+
+/* Waits for the timers that have been stopped, and adds them to the outcome. */
+bool timers_read(struct replay *replay);
+
+/* copies.c: copies, and the comparison of what they read back. */
+
+record_handler play_copy, play_result, play_host_write, play_host_read;
+void readbacks_clear(struct replay *replay);
+
+/* Reads device memory at its actual address, while other streams go on. */
+bool read_device(struct replay *replay, struct range range, struct buffer *out);
+
+/* waits.c: what orders work beyond its own stream: the host's waits, pools and host nodes. */
+
+record_handler play_wait, play_callback, play_callback_begin, play_callback_end;
+record_handler play_allocate, play_free;
+
+/* What a host node runs. */
+void host_node(void *id);
+
+/* Whether those of the graph that is launched next, on `stream`, wait for their records. */
+void host_nodes_synchronize(void *stream, bool on);
+void host_nodes_release(void);
+
+/* calls.c: makes a call again from its description. */
+
+record_handler play_call;
+bool attributes_translate(struct replay *replay, CUlaunchAttribute *attributes, size_t count);
+
+/* extract.c: writes a recording of one launch. */
+
+/* Writes the launch, which has yet to run, with its memory; and then its results. */
+bool extract_before(struct replay *replay, const struct record *record,
+                    const struct replayed_kernel *kernel,
+                    const struct launch_parameters *parameters);
+bool extract_after(struct replay *replay);
+
+/* After the replay: adds the launch's fault, and a gap if the run was not the recorded one.
+ * `failure` is NULL, or what ended the replay. */
+void extract_conclude(const struct replay *replay, const struct error *failure);
+
+/* launches.c: launches of kernels and graphs. */
+
+record_handler play_launch, play_graph_launch;
+
+/* replay.c: the loop over the records. */
+
+/* False if it could not be carried out. A difference or a fault is in the outcome. */
+bool replay_run(struct replay *replay, struct replay_outcome *outcome);
+
+/* report.c: what a replay found, as text or JSON. */
+
+struct replay_report {
+    const char *path;
+    const struct recording_index *index;
+    const struct replay_outcome *outcome;  /* NULL for a listing */
+    const struct replay_outcome *baseline; /* of the recorded kernels, where others replaced them */
+};
+
+/* Whether the recording is whole, and all that it expects came about. */
+bool is_reproduced(const struct recording_index *index, const struct replay_outcome *outcome);
+
+void report_text(struct buffer *out, const struct replay_report *report);
+void report_json(struct buffer *out, const struct replay_report *report);
+
+#endif

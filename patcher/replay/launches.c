@@ -1,0 +1,101 @@
+#include "replay/internal.h"
+
+#include <string.h>
+
+#define MAX_ATTRIBUTES 32
+
+/* `kernel` is NULL for a graph, here and below. */
+static bool launch_begins(struct replay *replay, const struct replayed_kernel *kernel, void *stream)
+{
+    return replacement_copy_variables(replay, kernel, stream, true) && timer_start(replay, stream);
+}
+
+/* Where a fault is expected, each launch is waited for, to learn which one it is. */
+static bool launch_ends(struct replay *replay, const struct record *record,
+                        const struct replayed_kernel *kernel, void *stream)
+{
+    struct replay_outcome *outcome = replay->outcome;
+    const uint32_t *names = (const void *)record->bytes;
+    for (uint64_t i = 0; i < launches_in(record); i++)
+        outcome->history.recent[++outcome->history.launches % RECENT_LAUNCHES] =
+            kernel ? kernel->name : index_name(replay->index, names[i]);
+    if (!outcome->first_replaced && (kernel ? kernel->replaced : outcome->replaced))
+        outcome->first_replaced = outcome->history.launches;
+    bool awaits_host = !kernel && record->graph_launch.flags & RECORD_IN_STEP;
+    return timer_stop(replay, kernel, stream)
+        && (!replay->index->fault || awaits_host
+            || must(replay->error, cuStreamSynchronize, stream))
+        && replacement_copy_variables(replay, kernel, stream, false);
+}
+
+static bool send(struct replay *replay, const struct record *record,
+                 const struct replayed_kernel *kernel, struct launch_parameters *parameters,
+                 void *stream)
+{
+    const struct record_launch *launch = &record->launch;
+    CUlaunchAttribute attributes[MAX_ATTRIBUTES + 1];
+    CUlaunchConfig config = {
+        .gridDimX = launch->grid[0],
+        .gridDimY = launch->grid[1],
+        .gridDimZ = launch->grid[2],
+        .blockDimX = launch->block[0],
+        .blockDimY = launch->block[1],
+        .blockDimZ = launch->block[2],
+        .sharedMemBytes = launch->shared_bytes,
+        .hStream = stream,
+        .attrs = attributes,
+        .numAttrs = launch->attribute_count,
+    };
+    if (launch->attribute_count > MAX_ATTRIBUTES)
+        return recording_damaged(replay->error, "a launch has too many attributes");
+    memcpy(attributes, record->bytes, config.numAttrs * sizeof *attributes);
+    if (!attributes_translate(replay, attributes, config.numAttrs))
+        return false;
+    if (launch->flags & RECORD_COOPERATIVE)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    return must(replay->error, cuLaunchKernelEx, &config, kernel->function, parameters->pointers,
+                NULL);
+}
+
+bool play_launch(struct replay *replay, const struct record *record)
+{
+    const struct record_launch *launch = &record->launch;
+    size_t skipped = launch->attribute_count * RECORD_LAUNCH_ATTRIBUTE;
+    const struct replayed_kernel *kernel = kernel_for(replay, launch->kernel);
+    struct launch_parameters *parameters =
+        kernel ? kernel_parameters(kernel, record->bytes + skipped, record->size - skipped,
+                                   replay->error)
+               : NULL;
+    void *stream = NULL;
+    if (!parameters || !stream_for(launch->stream, &stream, replay->error))
+        return false;
+    if (launch->flags & RECORD_CAPTURED)
+        return send(replay, record, kernel, parameters, stream);
+
+    bool chosen = replay->outcome->history.launches + 1 == replay->extracted_launch;
+    return (!chosen || extract_before(replay, record, kernel, parameters))
+        && launch_begins(replay, kernel, stream) && send(replay, record, kernel, parameters, stream)
+        && launch_ends(replay, record, kernel, stream) && (!chosen || extract_after(replay));
+}
+
+bool play_graph_launch(struct replay *replay, const struct record *record)
+{
+    const struct record_graph_launch *launch = &record->graph_launch;
+    void *graph = handle_find("CUgraphExec", launch->graph);
+    void *stream = NULL;
+    uint64_t before = replay->outcome->history.launches;
+    if (!graph)
+        return error_set(replay->error, "a graph is launched that was not recorded");
+    if (replay->extracted_launch > before
+        && replay->extracted_launch <= before + launches_in(record))
+        return error_set(replay->error, "that launch is part of a graph; choose one that is not");
+    if (!stream_for(launch->stream, &stream, replay->error))
+        return false;
+    if (launch->flags & RECORD_CAPTURED)
+        return must(replay->error, cuGraphLaunch, graph, stream);
+
+    host_nodes_synchronize(stream, launch->flags & RECORD_IN_STEP);
+    return launch_begins(replay, NULL, stream) && must(replay->error, cuGraphLaunch, graph, stream)
+        && launch_ends(replay, record, NULL, stream);
+}

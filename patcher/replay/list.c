@@ -1,0 +1,177 @@
+#include "replay/index.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "api/table.h"
+#include "api/walk.h"
+#include "base/demangle.h"
+#include "base/text.h"
+
+void list_kernel(struct buffer *out, const char *name)
+{
+    struct buffer plain = {0};
+    demangle(&plain, name);
+    text_escape(out, buffer_text(&plain));
+    buffer_free(&plain);
+}
+
+const char *result_name(uint64_t result)
+{
+    static char number[32];
+    const char *name = api_enum_name(api_error_type(CUPATCH_DRIVER_API), (int64_t)result);
+    snprintf(number, sizeof number, "error %" PRIu64, result);
+    return name ? name : number;
+}
+
+static void put_stream(struct buffer *out, uint64_t stream, uint64_t flags)
+{
+    if (stream)
+        buffer_printf(out, ", stream 0x%" PRIx64, stream);
+    if (flags & RECORD_CAPTURED)
+        buffer_puts(out, ", captured");
+}
+
+static void put_size(struct buffer *out, const char *opening, uint64_t size)
+{
+    buffer_puts(out, opening);
+    text_size(out, size);
+}
+
+static void put_range(struct buffer *out, const char *opening, uint64_t address, uint64_t size)
+{
+    put_size(out, opening, size);
+    buffer_printf(out, " at 0x%" PRIx64, address);
+}
+
+static void put_text(struct buffer *out, const char *opening, const struct record *record)
+{
+    struct buffer text = {0};
+    buffer_printf(&text, "%s%.*s", opening, (int)record->size, record->bytes);
+    text_escape(out, buffer_text(&text));
+    buffer_free(&text);
+}
+
+static void put_dimensions(struct buffer *out, const uint64_t size[3])
+{
+    if (size[1] == 1 && size[2] == 1)
+        buffer_printf(out, "%" PRIu64, size[0]);
+    else
+        buffer_printf(out, "(%" PRIu64 ", %" PRIu64 ", %" PRIu64 ")", size[0], size[1], size[2]);
+}
+
+static void put_launch(struct buffer *out, const struct recording_index *index,
+                       const struct record *record, uint64_t launches)
+{
+    const struct record_launch *launch = &record->launch;
+    buffer_puts(out, "launch ");
+    if (launches_in(record))
+        buffer_printf(out, "%" PRIu64 ": ", launches + 1);
+    list_kernel(out, index_kernel_name(index, launch->kernel));
+    buffer_puts(out, "<<<");
+    put_dimensions(out, launch->grid);
+    buffer_puts(out, ", ");
+    put_dimensions(out, launch->block);
+    if (launch->shared_bytes)
+        buffer_printf(out, ", %" PRIu64, launch->shared_bytes);
+    buffer_puts(out, ">>>");
+    put_stream(out, launch->stream, launch->flags);
+}
+
+static void put_graph_launch(struct buffer *out, const struct recording_index *index,
+                             const struct record *record, uint64_t launches)
+{
+    const uint32_t *names = (const void *)record->bytes;
+    buffer_printf(out, "graph 0x%" PRIx64, record->graph_launch.graph);
+    put_stream(out, record->graph_launch.stream, record->graph_launch.flags);
+    for (uint64_t i = 0; i < launches_in(record); i++) {
+        buffer_printf(out, "\n  launch %" PRIu64 ": ", launches + 1 + i);
+        list_kernel(out, index_name(index, names[i]));
+    }
+}
+
+static void put_side(struct buffer *out, const char *word, const struct copy_side *side)
+{
+    if (side->kind == SIDE_HOST)
+        buffer_printf(out, " %s the host", word);
+    else
+        buffer_printf(out, " %s %s0x%" PRIx64, word, side->kind == SIDE_ARRAY ? "array " : "",
+                      side->place);
+}
+
+static void put_allocation(struct buffer *out, const struct record_memory *memory)
+{
+    static const char *const kinds[MEMORY_KIND_COUNT] = {"device", "pool",    "graph",
+                                                         "host",   "managed", "mapped"};
+    put_range(out, "allocate ", memory->address, memory->size);
+    buffer_printf(out, ", %s memory", kinds[memory->kind]);
+    put_stream(out, memory->stream, memory->flags);
+}
+
+void list_record(struct buffer *out, const struct recording_index *index,
+                 const struct record *record, uint64_t launches)
+{
+    switch (record->type) {
+    case RECORD_GAP:
+        put_text(out, "incomplete: ", record);
+        break;
+    case RECORD_FAULT:
+        buffer_printf(out, "fault: %s", result_name(record->value));
+        break;
+    case RECORD_DEVICE:
+        put_text(out, "device ", record);
+        break;
+    case RECORD_MODULE:
+        put_size(out, "load an image of ", record->module.size);
+        break;
+    case RECORD_VARIABLE:
+        buffer_puts(out, "variable ");
+        list_kernel(out, index_name(index, record->variable.name));
+        put_range(out, ", ", record->variable.address, record->variable.size);
+        break;
+    case RECORD_ALLOCATE:
+        put_allocation(out, &record->memory);
+        break;
+    case RECORD_FREE:
+        buffer_printf(out, "free 0x%" PRIx64, record->value);
+        break;
+    case RECORD_CONTEXT_END:
+        buffer_printf(out, "end context 0x%" PRIx64, record->value);
+        break;
+    case RECORD_COPY:
+        put_size(out, "copy ", record_copy_bytes(&record->copy));
+        put_side(out, "from", &record->copy.from);
+        put_side(out, "to", &record->copy.to);
+        put_stream(out, record->copy.stream, record->copy.flags);
+        break;
+    case RECORD_HOST_WRITE:
+        put_range(out, "the host writes ", record->data.place, record->data.size);
+        break;
+    case RECORD_HOST_READ:
+        put_range(out, "the host can read ", record->data.place, record->data.size);
+        break;
+    case RECORD_LAUNCH:
+        put_launch(out, index, record, launches);
+        break;
+    case RECORD_GRAPH_LAUNCH:
+        put_graph_launch(out, index, record, launches);
+        break;
+    case RECORD_WAIT:
+        if (record->value == RECORD_ALL_STREAMS)
+            buffer_puts(out, "wait for all streams");
+        else
+            buffer_printf(out, "wait for stream 0x%" PRIx64, record->value);
+        break;
+    case RECORD_CALLBACK:
+        buffer_puts(out, "host callback");
+        put_stream(out, record->callback.stream, record->callback.node ? RECORD_CAPTURED : 0);
+        break;
+    case RECORD_CALL:
+    case RECORD_HINT:
+        text_escape(out, index_name(index, record->value));
+        break;
+    default:
+        return;
+    }
+    buffer_putc(out, '\n');
+}

@@ -1,0 +1,246 @@
+#include "replay/internal.h"
+
+#include <string.h>
+
+#include "cubin/cubin.h"
+#include "cubin/device_image.h"
+
+bool image_check(const struct buffer *image, struct error *error)
+{
+    struct device_images entries = {0};
+    bool whole =
+        device_images_list((struct device_code){image->data, image->size}, &entries, error);
+    array_free(&entries);
+    return whole;
+}
+
+static int load(struct replayed_module *module, const char *image)
+{
+    const struct record_module *record = &module->record.module;
+    int keys[RECORD_JIT_OPTIONS];
+    void *values[RECORD_JIT_OPTIONS];
+    unsigned count = 0;
+    for (size_t i = 0; i < record->option_count; i++) {
+        keys[count] = (int)(record->options[i] >> 32);
+        values[count] = (void *)(record->options[i] & UINT32_MAX);
+        count += recording_keeps_option(record->options[i] >> 32);
+    }
+    if (!record->is_library && count == 0)
+        return drive(cuModuleLoadData, &module->handle, image);
+    if (!record->is_library)
+        return drive(cuModuleLoadDataEx, &module->handle, image, count, keys, values);
+    int result =
+        drive(cuLibraryLoadData, &module->library, image, keys, values, count, NULL, NULL, 0);
+    return result ? result : drive(cuLibraryGetModule, &module->handle, module->library);
+}
+
+static bool check_fit(const struct replay *replay, const char *what, int result)
+{
+    if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return driver_check(what, result, replay->error);
+    return error_set(replay->error,
+                     "its device code does not fit this GPU (sm_%u) and driver; it was recorded "
+                     "on %s (sm_%u)",
+                     replay->architecture, replay->index->device_name,
+                     (unsigned)replay->index->device.architecture);
+}
+
+static bool read_image(struct replay *replay, const struct replayed_module *module)
+{
+    return recording_load(replay->reader, &module->record, module->record.module.size,
+                          &replay->data, replay->error);
+}
+
+bool play_module(struct replay *replay, const struct record *record)
+{
+    if (map_get(&replay->modules, record->module.id))
+        return recording_damaged(replay->error, "an image comes twice");
+    struct replayed_module *module =
+        map_at(&replay->modules, record->module.id, sizeof *module + record->size, replay->error);
+    if (!module)
+        return false;
+    module->record = *record;
+    module->record.bytes = memcpy(module + 1, record->bytes, record->size);
+    return read_image(replay, module) && image_check(&replay->data, replay->error)
+        && check_fit(replay, "loading an image", load(module, replay->data.data));
+}
+
+static void kernel_free(void *kernel)
+{
+    free(((struct replayed_kernel *)kernel)->layout);
+    free(kernel);
+}
+
+static void module_free(void *value)
+{
+    struct replayed_module *module = value;
+    uintptr_t recorded = 0;
+    void *actual = NULL;
+    if (module->library)
+        drive(cuLibraryUnload, module->library);
+    else
+        drive(cuModuleUnload, module->handle);
+    for (size_t cursor = 0; (actual = map_next(&module->relocated, &cursor, &recorded));)
+        addresses_remove_variable(recorded, (uintptr_t)actual);
+    map_free(&module->relocated);
+    map_free(&module->variable_numbers);
+    array_free(&module->kernel_ids);
+    array_free(&module->variables);
+    array_free(&module->pairs);
+    free(module);
+}
+
+static struct replayed_module *module_for(const struct replay *replay, uint64_t id)
+{
+    struct replayed_module *module = map_get(&replay->modules, id);
+    if (!module)
+        (void)recording_damaged(replay->error, "an image is used that is not loaded");
+    return module;
+}
+
+bool play_unload(struct replay *replay, const struct record *record)
+{
+    struct replayed_module *module = module_for(replay, record->value);
+    if (!module)
+        return false;
+    ARRAY_EACH (id, &module->kernel_ids) {
+        kernel_free(map_get(&replay->kernels, *id));
+        map_put(&replay->kernels, *id, NULL);
+    }
+    map_put(&replay->paired_modules, record->value, NULL);
+    map_put(&replay->modules, record->value, NULL);
+    module_free(module);
+    return true;
+}
+
+void modules_clear(struct replay *replay)
+{
+    map_clear(&replay->kernels, kernel_free);
+    map_clear(&replay->modules, module_free);
+    map_free(&replay->paired_modules);
+}
+
+/* Lists the variable, once, and gives its range. That is empty if the module has none. */
+static struct range add_variable(struct replayed_module *module, const char *text)
+{
+    static struct map names;
+    const char *name = map_intern(&names, text);
+    size_t number = (size_t)map_get(&module->variable_numbers, (uintptr_t)name);
+    if (number)
+        return module->variables.items[number - 1].actual;
+    struct range actual = {0};
+    bool found =
+        drive(cuModuleGetGlobal_v2, &actual.address, &actual.size, module->handle, text) == 0
+        || (module->library
+            && drive(cuLibraryGetManaged, &actual.address, &actual.size, module->library, text)
+                   == 0);
+    bool added =
+        found && name && array_push(&module->variables, {name, actual})
+        && map_put(&module->variable_numbers, (uintptr_t)name, (void *)module->variables.count);
+    return added ? actual : (struct range){0};
+}
+
+bool play_variable(struct replay *replay, const struct record *record)
+{
+    struct range recorded = {record->variable.address, record->variable.size};
+    const char *name = index_name(replay->index, record->variable.name);
+    struct replayed_module *module = module_for(replay, record->variable.module);
+    if (!module)
+        return false;
+    struct range actual = add_variable(module, name);
+    if (actual.size != recorded.size)
+        return error_set(replay->error, "on this GPU, the image has no such variable as %s", name);
+    return (map_put(&module->relocated, recorded.address, (void *)actual.address)
+            && addresses_add_variable(recorded, actual.address))
+        || error_set(replay->error, "out of memory");
+}
+
+bool module_list_variables(struct replay *replay, struct replayed_module *module)
+{
+    if (!read_image(replay, module))
+        return false;
+    module->lists_all_variables = true;
+
+    struct device_code code = {replay->data.data, replay->data.size};
+    struct device_image image;
+    struct buffer bytes = {0};
+    struct cubin cubin;
+    struct error unread;
+    if (device_image_choose(code, replay->architecture, &image, &unread)
+        && image.kind == IMAGE_CUBIN && device_image_unpack(&image, &bytes, &unread)
+        && cubin_open(&cubin, bytes.data, bytes.size, &unread)) {
+        struct cubin_variable variable;
+        for (size_t cursor = 0; cubin_next_variable(&cubin, &cursor, &variable);)
+            add_variable(module, variable.name);
+    }
+    buffer_free(&bytes);
+    return true;
+}
+
+/* Where the driver gives none, it is asked again for the reason. */
+struct parameter_layout *kernel_layout(void *function, struct error *error)
+{
+    struct parameter_layout *layout = parameters_ask(function, false);
+    if (!layout && must(error, cuFuncGetParamInfo, function, 0, &(size_t){0}, &(size_t){0}))
+        error_format(error, "out of memory");
+    return layout;
+}
+
+bool play_kernel(struct replay *replay, const struct record *record)
+{
+    uint64_t id = record->kernel.id;
+    struct replayed_module *module = module_for(replay, record->kernel.module);
+    if (!module)
+        return false;
+    if (map_get(&replay->kernels, id))
+        return recording_damaged(replay->error, "a kernel comes twice");
+    struct replayed_kernel *kernel = map_at(&replay->kernels, id, sizeof *kernel, replay->error);
+    if (!kernel || !array_push(&module->kernel_ids, id))
+        return error_set(replay->error, "out of memory");
+    kernel->name = index_name(replay->index, record->kernel.name);
+    kernel->module = module;
+    int result = drive(cuModuleGetFunction, &kernel->function, module->handle, kernel->name);
+    return check_fit(replay, kernel->name, result)
+        && (kernel->layout = kernel_layout(kernel->function, replay->error));
+}
+
+struct replayed_kernel *kernel_for(struct replay *replay, uint64_t id)
+{
+    struct replayed_kernel *kernel = map_get(&replay->kernels, id);
+    if (!kernel)
+        (void)recording_damaged(replay->error, "a kernel is used that is not loaded");
+    return kernel;
+}
+
+/* A value that this GPU or the replacement cannot take matters only if a launch then fails. */
+bool play_attributes(struct replay *replay, const struct record *record)
+{
+    struct replayed_kernel *kernel = kernel_for(replay, record->attributes.kernel);
+    for (int i = 0; kernel && i < RECORD_ATTRIBUTE_COUNT; i++) {
+        int wanted = (int)record->attributes.values[i];
+        int value = 0;
+        if (drive(cuFuncGetAttribute, &value, RECORD_FIRST_ATTRIBUTE + i, kernel->function) == 0
+            && value != wanted)
+            drive(cuFuncSetAttribute, kernel->function, RECORD_FIRST_ATTRIBUTE + i, wanted);
+        kernel->attributes = record->attributes;
+    }
+    return kernel != NULL;
+}
+
+struct launch_parameters *kernel_parameters(const struct replayed_kernel *kernel, const char *bytes,
+                                            size_t size, struct error *error)
+{
+    static struct launch_parameters parameters;
+    const struct parameter_layout *layout = kernel->layout;
+    if (size > sizeof parameters.bytes || layout->size > size
+        || layout->count > COUNT_OF(parameters.pointers)) {
+        error_format(error, "on this GPU, a kernel takes other parameters than it did");
+        return NULL;
+    }
+    for (size_t i = 0; i < layout->count; i++)
+        parameters.pointers[i] = parameters.bytes + layout->places[i].offset;
+    memcpy(parameters.bytes, bytes, size);
+    addresses_translate(parameters.bytes, size);
+    parameters.size = size;
+    return &parameters;
+}

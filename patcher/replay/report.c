@@ -1,0 +1,269 @@
+#include "replay/internal.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+#define GRAPHS "(graphs)"
+
+struct kernel_times ARRAY(struct kernel_time);
+
+static bool is_unjudged(const struct replay_outcome *outcome)
+{
+    return outcome->replacing
+        && (!outcome->first_replaced || outcome->checked_launches < outcome->first_replaced);
+}
+
+bool is_reproduced(const struct recording_index *index, const struct replay_outcome *outcome)
+{
+    return index->gaps.count == 0 && outcome->different == 0 && outcome->fault == index->fault
+        && outcome->readbacks == index->readbacks && !is_unjudged(outcome);
+}
+
+static int by_time(const void *a, const void *b)
+{
+    const struct kernel_time *left = a;
+    const struct kernel_time *right = b;
+    return (left->nanoseconds < right->nanoseconds) - (left->nanoseconds > right->nanoseconds);
+}
+
+/* The longest first. */
+static struct kernel_times sorted_times(const struct replay_outcome *outcome)
+{
+    struct kernel_times rows = {0};
+    const struct kernel_time *row = NULL;
+    for (size_t cursor = 0; (row = map_next(&outcome->times, &cursor, NULL));) {
+        if (row->launches > 0)
+            array_push(&rows, *row);
+    }
+    if (rows.count > 0)
+        qsort(rows.items, rows.count, sizeof *row, by_time);
+    return rows;
+}
+
+/* The mean time of the recorded kernel, for a row that may hold a replaced one; else 0. */
+static uint64_t recorded_mean(const struct replay_report *report, const struct kernel_time *row)
+{
+    const struct kernel_time *old = report->baseline && (row->replaced || !row->name)
+                                      ? map_get(&report->baseline->times, (uintptr_t)row->name + 1)
+                                      : NULL;
+    return old && old->launches ? old->nanoseconds / old->launches : 0;
+}
+
+static void put_duration(struct buffer *out, uint64_t nanoseconds)
+{
+    struct buffer text = {0};
+    text_duration(&text, nanoseconds);
+    buffer_printf(out, "%10s", buffer_text(&text));
+    buffer_free(&text);
+}
+
+static void put_times(struct buffer *out, const struct replay_report *report)
+{
+    struct kernel_times rows = sorted_times(report->outcome);
+    if (rows.count > 0)
+        buffer_printf(out, "%10s%10s%10s  kernel\n", "GPU time", "launches", "mean");
+    ARRAY_EACH (row, &rows) {
+        uint64_t mean = row->nanoseconds / row->launches;
+        put_duration(out, row->nanoseconds / report->outcome->repeats);
+        buffer_printf(out, "%10" PRIu64, row->launches / report->outcome->repeats);
+        put_duration(out, mean);
+        buffer_puts(out, "  ");
+        list_kernel(out, row->name ? row->name : GRAPHS);
+        uint64_t old = recorded_mean(report, row);
+        if (old && mean) {
+            buffer_printf(out, "\n%32s%.2f times as fast as recorded: ", "",
+                          (double)old / (double)mean);
+            text_duration(out, old);
+        }
+        buffer_putc(out, '\n');
+    }
+    array_free(&rows);
+}
+
+static uint64_t first_recent(const struct launch_history *history)
+{
+    return history->launches < RECENT_LAUNCHES ? 1 : history->launches - RECENT_LAUNCHES + 1;
+}
+
+static void put_launch(struct buffer *out, const struct launch_history *history, uint64_t number)
+{
+    buffer_printf(out, "launch %" PRIu64 ": ", number);
+    list_kernel(out, history->recent[number % RECENT_LAUNCHES]);
+}
+
+static void put_values(struct buffer *out, const struct comparison *found)
+{
+    buffer_printf(out, "recorded 0x%" PRIx64 ", replayed 0x%" PRIx64, found->recorded.bits,
+                  found->replayed.bits);
+    if (!isnan(found->error))
+        buffer_printf(out, "; as %s, %.9g and %.9g, an error of %.3g", found->type,
+                      found->recorded.value, found->replayed.value, found->error);
+    buffer_putc(out, '\n');
+}
+
+static void put_difference(struct buffer *out, const struct difference *first)
+{
+    buffer_printf(out,
+                  "readback %" PRIu64 " differs first, at byte %" PRIu64 " of the %" PRIu64
+                  " from 0x%" PRIx64 "%s\n",
+                  first->readback, (uint64_t)first->found.offset, first->size, first->address,
+                  first->before.launches ? ", after" : "");
+    for (uint64_t i = first_recent(&first->before); i <= first->before.launches; i++) {
+        buffer_puts(out, "  ");
+        put_launch(out, &first->before, i);
+        buffer_putc(out, '\n');
+    }
+    put_values(out, &first->found);
+}
+
+static void put_faults(struct buffer *out, const struct replay_outcome *outcome, uint64_t recorded)
+{
+    if (outcome->fault) {
+        buffer_puts(out, outcome->fault == recorded ? "the recorded fault happened again: "
+                                                    : "a fault that was not recorded: ");
+        buffer_puts(out, result_name(outcome->fault));
+        if (outcome->history.launches > 0) {
+            buffer_puts(out, recorded ? ", at " : ", at or before ");
+            put_launch(out, &outcome->history, outcome->history.launches);
+        }
+        buffer_putc(out, '\n');
+    }
+    if (recorded && outcome->fault != recorded)
+        buffer_printf(out, "the recorded fault did not happen: %s\n", result_name(recorded));
+}
+
+/* `readbacks` are those of the whole recording. */
+static void put_verdict(struct buffer *out, const struct replay_outcome *outcome,
+                        uint64_t readbacks)
+{
+    if (outcome->different) {
+        buffer_printf(out, ", %" PRIu64 " different", outcome->different);
+        return;
+    }
+    if (outcome->readbacks < readbacks)
+        buffer_printf(out, " of %" PRIu64, readbacks);
+    if (outcome->inexact)
+        buffer_printf(out, ", within tolerance; the largest error is %.3g", outcome->largest_error);
+    else if (outcome->readbacks == 0)
+        buffer_puts(out, ", so nothing was compared");
+    else
+        buffer_puts(out, outcome->readbacks < readbacks ? ", equal so far" : ", all equal");
+    if (is_unjudged(outcome))
+        buffer_puts(out, "\nnot judged: no readback follows a kernel of --kernel");
+}
+
+void report_text(struct buffer *out, const struct replay_report *report)
+{
+    const struct replay_outcome *outcome = report->outcome;
+    uint64_t launches = outcome ? outcome->history.launches : report->index->launches;
+    uint64_t readbacks = outcome ? outcome->readbacks : report->index->readbacks;
+    if (outcome) {
+        put_times(out, report);
+        if (outcome->different)
+            put_difference(out, &outcome->first);
+        put_faults(out, outcome, report->index->fault);
+    }
+    text_escape(out, report->path);
+    buffer_printf(out, ": %" PRIu64 " launch%s, %" PRIu64 " readback%s", launches,
+                  launches == 1 ? "" : "es", readbacks, readbacks == 1 ? "" : "s");
+    if (outcome)
+        put_verdict(out, outcome, report->index->readbacks);
+    ARRAY_EACH (gap, &report->index->gaps) {
+        buffer_puts(out, "\nincomplete: ");
+        text_escape(out, *gap);
+    }
+    buffer_putc(out, '\n');
+}
+
+static void json_times(struct json *json, const struct replay_report *report)
+{
+    struct kernel_times rows = sorted_times(report->outcome);
+    json_open_object(json, "kernels");
+    ARRAY_EACH (row, &rows) {
+        json_open_object(json, row->name ? row->name : GRAPHS);
+        json_uint(json, "launches", row->launches / report->outcome->repeats);
+        json_uint(json, "gpu_ns", row->nanoseconds / report->outcome->repeats);
+        json_uint(json, "mean_ns", row->nanoseconds / row->launches);
+        json_bool(json, "replaced", row->replaced);
+        if (recorded_mean(report, row))
+            json_uint(json, "recorded_mean_ns", recorded_mean(report, row));
+        json_close_object(json);
+    }
+    json_close_object(json);
+    array_free(&rows);
+}
+
+static void json_launch(struct json *json, const struct launch_history *history, uint64_t number)
+{
+    json_uint(json, "launch", number);
+    json_string(json, "kernel", number ? history->recent[number % RECENT_LAUNCHES] : NULL);
+}
+
+static void json_sample(struct json *json, const char *key, struct sample sample)
+{
+    json_open_object(json, key);
+    json_uint(json, "bits", sample.bits);
+    json_real(json, "value", sample.value);
+    json_close_object(json);
+}
+
+static void json_difference(struct json *json, const struct difference *first)
+{
+    json_open_object(json, "first_difference");
+    json_uint(json, "readback", first->readback);
+    json_uint(json, "address", first->address);
+    json_uint(json, "offset", first->found.offset);
+    json_string(json, "type", first->found.type);
+    json_sample(json, "recorded", first->found.recorded);
+    json_sample(json, "replayed", first->found.replayed);
+    json_real(json, "error", first->found.error);
+    json_open_array(json, "after");
+    for (uint64_t i = first_recent(&first->before); i <= first->before.launches; i++) {
+        json_open_object(json, NULL);
+        json_launch(json, &first->before, i);
+        json_close_object(json);
+    }
+    json_close_array(json);
+    json_close_object(json);
+}
+
+static void json_outcome(struct json *json, const struct replay_report *report)
+{
+    const struct replay_outcome *outcome = report->outcome;
+    json_bool(json, "reproduced", is_reproduced(report->index, outcome));
+    json_uint(json, "elapsed_ns", outcome->nanoseconds / report->outcome->repeats);
+    if (outcome->inexact)
+        json_real(json, "largest_error", outcome->largest_error);
+    if (outcome->different)
+        json_difference(json, &outcome->first);
+    if (outcome->fault) {
+        json_open_object(json, "fault");
+        json_string(json, "error", result_name(outcome->fault));
+        json_launch(json, &outcome->history, outcome->history.launches);
+        json_close_object(json);
+    }
+    json_times(json, report);
+}
+
+void report_json(struct buffer *out, const struct replay_report *report)
+{
+    const struct recording_index *index = report->index;
+    const struct replay_outcome *outcome = report->outcome;
+    struct json json = {.out = out};
+    json_open_object(&json, NULL);
+    json_uint(&json, "launches", outcome ? outcome->history.launches : index->launches);
+    json_uint(&json, "readbacks", outcome ? outcome->readbacks : index->readbacks);
+    json_uint(&json, "different", outcome ? outcome->different : 0);
+    json_bool(&json, "complete", index->gaps.count == 0);
+    json_open_array(&json, "gaps");
+    ARRAY_EACH (gap, &index->gaps)
+        json_string(&json, NULL, *gap);
+    json_close_array(&json);
+    json_string(&json, "recorded_fault", index->fault ? result_name(index->fault) : NULL);
+    if (outcome)
+        json_outcome(&json, report);
+    json_close_object(&json);
+}

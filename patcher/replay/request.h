@@ -1,0 +1,19 @@
+/* How `cupatch replay` and `cupatch extract` ask the helper program: a word each, "" if absent. */
+#ifndef CUPATCH_REPLAY_REQUEST_H
+#define CUPATCH_REPLAY_REQUEST_H
+
+#define REPLAY_HELPER "cupatch-replay"
+
+enum replay_word {
+    REPLAY_RECORDING = 1,
+    REPLAY_LIST,
+    REPLAY_JSON,
+    REPLAY_KERNEL,
+    REPLAY_REPEAT,
+    REPLAY_TOLERANCE,
+    REPLAY_LAUNCH,
+    REPLAY_OUTPUT,
+    REPLAY_WORD_COUNT,
+};
+
+#endif

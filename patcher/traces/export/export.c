@@ -1,0 +1,144 @@
+#include "traces/export/internal.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "files/output.h"
+
+#define STANDARD_OUTPUT "-"
+
+static const struct {
+    const char *extension;
+    const struct timeline_format *format; /* NULL for text */
+} formats[] = {
+    {".pftrace", &perfetto_format},
+    {".perfetto-trace", &perfetto_format},
+    {".perfetto", &perfetto_format},
+    {".pb", &perfetto_format},
+    {".json", &chrome_format},
+    {".txt", NULL},
+    {".log", NULL},
+};
+
+struct export_job {
+    const char *path;
+    struct trace_inputs inputs;
+    uint64_t start_unix_ns; /* the wall clock at time 0 */
+    uint64_t calls;
+    struct output_file output;
+    struct export_sink sink;
+    struct timeline_file file;
+};
+
+static bool is_standard_output(const struct export_job *job)
+{
+    return strcmp(job->path, STANDARD_OUTPUT) == 0;
+}
+
+static bool choose_format(struct export_job *job, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (text_ends_with(job->path, formats[i].extension)) {
+            job->file.format = formats[i].format;
+            return true;
+        }
+    }
+    return is_standard_output(job)
+        || error_set(error, "%s: no known format; end the name in .pftrace, .json or .txt",
+                     job->path);
+}
+
+static bool check_inputs(struct export_job *job, struct error *error)
+{
+    job->start_unix_ns = UINT64_MAX;
+    for (const char *path = NULL; (path = lines_next(&job->inputs.paths, path));) {
+        struct trace_input input;
+        if ((!is_standard_output(job) && !output_check(job->path, path, error))
+            || !input_open(&input, &job->inputs, path, TRACE_BY_THREAD, error))
+            return false;
+        uint64_t start = trace_facts(input.trace)->start_unix_ns;
+        job->start_unix_ns = start < job->start_unix_ns ? start : job->start_unix_ns;
+        input_close(&input);
+    }
+    return true;
+}
+
+static bool open_sink(struct export_job *job, struct error *error)
+{
+    if (is_standard_output(job)) {
+        job->sink.fd = STDOUT_FILENO;
+        job->inputs.progress.next_draw = UINT64_MAX; /* it would land amid the text */
+        return true;
+    }
+    bool opened = output_open(&job->output, job->path, error);
+    job->sink.fd = job->output.fd;
+    return opened;
+}
+
+static bool write_trace(struct export_job *job, const char *path, struct error *error)
+{
+    struct trace_input input;
+    if (!input_open(&input, &job->inputs, path, TRACE_BY_TIME, error))
+        return false;
+    const struct trace_facts *facts = trace_facts(input.trace);
+    struct selector selector = {job->file.selection,
+                                .shift = facts->start_unix_ns - job->start_unix_ns};
+    if (job->file.format) {
+        timeline_write(&input, &selector, &job->file, &job->sink);
+    } else {
+        if (job->inputs.paths.count > 1) {
+            buffer_puts(&job->sink.pending, "# ");
+            describe_process(&job->sink.pending, facts);
+            buffer_putc(&job->sink.pending, '\n');
+        }
+        transcript_write(&input, &selector, &job->sink);
+    }
+    job->calls += selector.calls;
+    bool done = input_check(&input, error);
+    input_close(&input);
+    return done;
+}
+
+static bool write_traces(struct export_job *job, struct error *error)
+{
+    const struct timeline_format *format = job->file.format;
+    buffer_puts(&job->sink.pending, format ? format->prologue : "");
+    for (const char *path = NULL; (path = lines_next(&job->inputs.paths, path));)
+        if (!job->sink.failure && !write_trace(job, path, error))
+            return false;
+    buffer_puts(&job->sink.pending, format ? format->epilogue : "");
+    sink_flush(&job->sink);
+
+    errno = job->sink.failure;
+    if (errno && is_standard_output(job))
+        return error_set(error, "cannot write the result: %m");
+    return !errno || output_failed(&job->output, error);
+}
+
+static bool commit(struct export_job *job, struct error *error)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    return is_standard_output(job) || output_commit(&job->output, 0666 & ~mask, false, error);
+}
+
+bool export_traces(const char *const *names, const char *output, const struct selection *selection,
+                   struct error *error)
+{
+    struct export_job job = {.path = output, .file.selection = selection};
+    job.file.out = &job.sink.pending;
+    inputs_init(&job.inputs, "exporting");
+
+    bool done = choose_format(&job, error) && inputs_find(&job.inputs, names, error)
+             && check_inputs(&job, error) && open_sink(&job, error) && write_traces(&job, error)
+             && commit(&job, error);
+
+    output_close(&job.output);
+    inputs_close(&job.inputs);
+    if (done && job.calls == 0)
+        message("no call is selected; --from and --to count from the start of the trace");
+    buffer_free(&job.sink.pending);
+    map_free(&job.file.pids);
+    return done;
+}

@@ -1,0 +1,105 @@
+/* What report/, export/ and diff/ share. */
+#ifndef CUPATCH_TRACES_INTERNAL_H
+#define CUPATCH_TRACES_INTERNAL_H
+
+#include "base/map.h"
+#include "files/lines.h"
+#include "files/progress.h"
+#include "format/trace/reader.h"
+#include "traces/traces.h"
+
+/* inputs.c: the traces given to a command, read one at a time with progress and warnings. */
+
+struct trace_inputs {
+    struct lines paths;
+    struct progress_line progress;
+    double bytes_done, bytes_to_read;
+    size_t warnings;
+};
+
+struct trace_input {
+    struct trace_inputs *inputs;
+    const char *path;
+    struct trace *trace;
+    double bytes;
+    unsigned events;
+};
+
+/* `label` says what the progress is of. */
+void inputs_init(struct trace_inputs *inputs, const char *label);
+
+/* Adds a file, whatever it holds. */
+void inputs_add(struct trace_inputs *inputs, const char *path);
+
+/* Adds each of `names`, which ends in NULL, once. A folder stands for the traces in it. */
+bool inputs_find(struct trace_inputs *inputs, const char *const *names, struct error *error);
+
+void inputs_close(struct trace_inputs *inputs);
+
+/* Errors here name the file. */
+bool input_open(struct trace_input *input, struct trace_inputs *inputs, const char *path,
+                enum trace_order order, struct error *error);
+
+void input_show_progress(struct trace_input *input);
+
+static inline const struct trace_event *input_next(struct trace_input *input)
+{
+    if (++input->events % 4096 == 0)
+        input_show_progress(input);
+    return trace_next(input->trace);
+}
+
+/* After the last event: fails if that was for damage, and warns of what the trace lacks. */
+bool input_check(struct trace_input *input, struct error *error);
+
+/* In place of input_check: adds the run's totals to `summary`. */
+bool input_total(struct trace_input *input, struct summary *summary, struct error *error);
+
+void input_close(struct trace_input *input);
+
+/* Appends "train, rank 3, process 4711 on node7", escaped. */
+void describe_process(struct buffer *out, const struct trace_facts *facts);
+
+/* Appends a call as the log has it, and says so if it has not ended. */
+void describe_call(struct buffer *out, const struct trace_call *call);
+
+/* Appends a kernel's name, demangled and escaped. */
+void describe_kernel(struct buffer *out, const char *mangled);
+
+/* selection.c: applies --filter, --from and --to to a trace. */
+
+/* A selection applied to one trace. Start from {selection, shift}. */
+struct selector {
+    const struct selection *selection;
+    uint64_t shift;                              /* from the trace's times to the selection's */
+    uint64_t calls;                              /* that it has selected */
+    unsigned char answers[TRACE_FUNCTION_LIMIT]; /* by function */
+};
+
+bool selects_function(struct selector *selector, const struct cupatch_function *function);
+
+bool selects_call(struct selector *selector, const struct trace_event *event);
+
+/* Whether any of the span lies in the window. Its times are shifted already. */
+static inline bool selects_span(const struct selection *selection, uint64_t start, uint64_t end)
+{
+    return start <= selection->to && end >= selection->from;
+}
+
+static inline uint64_t call_end(const struct trace_call *call, uint64_t start)
+{
+    return call->outcome == TRACE_IN_PROGRESS ? NO_END : start + call->duration;
+}
+
+/* owning_map.c: a map that owns its values, and makes each, zeroed, when first asked for it. */
+
+/* Any key but UINTPTR_MAX will do. NULL when out of memory. */
+void *owning_map_at(struct map *map, uintptr_t key, size_t size);
+
+/* NULL if it has not been made. */
+void *owning_map_get(const struct map *map, uintptr_t key);
+
+/* Calls `release`, unless that is NULL, on each value before it is freed. */
+void owning_map_free(struct map *map, void (*release)(void *value));
+
+#endif

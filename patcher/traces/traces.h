@@ -1,0 +1,39 @@
+/* The commands that read traces: report, export and diff. */
+#ifndef CUPATCH_TRACES_TRACES_H
+#define CUPATCH_TRACES_TRACES_H
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* The end of what has not ended. */
+#define NO_END UINT64_MAX
+
+/* Which part of a trace a command looks at: --filter, --from and --to. */
+struct selection {
+    const char *filter; /* as CUPATCH_FILTER has it; NULL for every call */
+    uint64_t from, to;
+};
+
+/* report/report.c: the totals of one trace or of a whole job's, as CUPATCH_STATS prints them, and
+ * what they lack. `names` ends in NULL. */
+bool report_traces(const char *const *names, bool as_json, struct buffer *out, struct error *error);
+
+/* export/export.c: turns traces into a timeline or a text log. The output's extension says which.
+ * `names` ends in NULL. The output "-" is text on stdout. Time 0 is the earliest trace's start. */
+bool export_traces(const char *const *names, const char *output, const struct selection *selection,
+                   struct error *error);
+
+/* diff/diff.c: finds the first call at which two runs part, and shows it among its neighbours. */
+
+enum diff_verdict {
+    DIFF_EQUAL, /* as far as the traces go */
+    DIFF_DIFFERENT,
+    DIFF_NOTHING_COMPARED,
+};
+
+/* Of the selection, only the filter counts. Appends the verdict to `out`. */
+bool diff_traces(const char *const paths[2], const struct selection *selection, struct buffer *out,
+                 enum diff_verdict *verdict, struct error *error);
+
+#endif

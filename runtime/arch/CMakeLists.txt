@@ -1,0 +1,2 @@
+add_library(cupatch_machine OBJECT x86/arguments.c x86/machine.c x86/stubs.S)
+target_link_libraries(cupatch_machine PUBLIC cupatch_api)

@@ -1,0 +1,84 @@
+/*
+ * All that the hooks library asks of the processor; x86/ provides it.
+ *
+ * A call arrives with its arguments untouched and a scratch register that points to a struct whose
+ * first word is the code to run: a link (link.h), or a gate, which lets C decide where it goes.
+ */
+#ifndef CUPATCH_ARCH_MACHINE_H
+#define CUPATCH_ARCH_MACHINE_H
+
+#include <cupatch/abi.h>
+
+#include "arch/offsets.h"
+#include "arch/x86/x86.h"
+
+struct link;
+
+/* Where a call goes next, by a jump, with `context` in the scratch register. */
+struct jump {
+    cupatch_code code;
+    const void *context;
+};
+
+struct gate {
+    cupatch_code enter; /* machine_gate, or machine_port */
+    struct jump (*decide)(struct gate *gate, struct frame *frame);
+};
+
+/* What passing a function's arguments on takes. */
+struct passing {
+    uint32_t stack_words;
+    bool has_floats;
+};
+
+/* What a thunk or a patched file's stub reads to find its link or gate. */
+typedef const void *_Atomic dispatch_slot;
+
+/* ---- Not callable from C: these are the first words of gates and links. ---- */
+
+void machine_gate(void);
+
+/* machine_next if the thread's current link names this gate as its port; else machine_gate. */
+void machine_port(void);
+
+/* Runs the link after the thread's current one. */
+void machine_next(void);
+
+/*
+ * Each `run` makes its link the thread's current one while the link's code runs. Each `enter` goes
+ * to dispatch_reroute if the call is a hook's own, and otherwise does as its `run`.
+ */
+void machine_enter_light(void); /* no stack arguments, and nobody needs the registers */
+void machine_run_light(void);
+void machine_enter_framed(void);
+void machine_run_framed(void);
+void machine_enter_observed(void); /* the code takes the link and the frame */
+void machine_run_observed(void);
+
+/* ---- Callable from C ---- */
+
+/* Runs `link` with the arguments in `frame`. */
+uint64_t machine_call(const struct link *link, const struct frame *frame);
+
+/* Calls the real function from the link before `link`, and leaves `link` the current one. */
+uint64_t machine_call_last(const struct link *link, const struct frame *frame);
+
+/* Ends a gate's call with this result. */
+struct jump machine_answer(struct frame *frame, uint64_t result);
+
+/* A new function that goes where `**slot` says; NULL when none is left. Needs the lock. */
+cupatch_code machine_new_thunk(dispatch_slot **slot);
+bool machine_is_thunk(const void *address);
+
+/* Whether a return address lies in one of the routines above. */
+bool machine_is_stub(const void *address);
+
+/* Finds each argument's offset in a frame. False if some type cannot be passed on. */
+bool machine_place_arguments(const struct cupatch_function *function, uint16_t *offsets,
+                             struct passing *passing);
+
+/* Whether a relocation stores a function's address, and whether the loader may put it off. */
+bool machine_relocation_is_address(uint32_t type);
+bool machine_relocation_is_lazy(uint32_t type);
+
+#endif

@@ -1,0 +1,57 @@
+#include "arch/machine.h"
+
+#include <assert.h>
+#include <elf.h>
+
+static_assert(offsetof(struct frame, integers) == FRAME_INTEGERS, "");
+static_assert(offsetof(struct frame, floats) == FRAME_FLOATS, "");
+static_assert(offsetof(struct frame, outer_frame) == FRAME_OUTER_FRAME, "");
+static_assert(offsetof(struct frame, outer_link) == FRAME_OUTER_LINK, "");
+static_assert(offsetof(struct frame, frame_pointer) == FRAME_RBP, "");
+static_assert(sizeof(struct frame) == FRAME_SIZE, "");
+
+extern const char machine_thunks[THUNK_COUNT][THUNK_SIZE];
+dispatch_slot machine_thunk_slots[THUNK_COUNT];
+
+cupatch_code machine_new_thunk(dispatch_slot **slot)
+{
+    static size_t used;
+    if (used == THUNK_COUNT)
+        return NULL;
+    *slot = &machine_thunk_slots[used];
+    return (cupatch_code)machine_thunks[used++];
+}
+
+bool machine_is_thunk(const void *address)
+{
+    return (uintptr_t)address - (uintptr_t)machine_thunks < sizeof machine_thunks;
+}
+
+/* The thunks come last. */
+bool machine_is_stub(const void *address)
+{
+    extern const char machine_stubs[];
+    return (uintptr_t)address - (uintptr_t)machine_stubs
+         < (uintptr_t)machine_thunks - (uintptr_t)machine_stubs;
+}
+
+static uint64_t first_argument(uint64_t value)
+{
+    return value;
+}
+
+struct jump machine_answer(struct frame *frame, uint64_t result)
+{
+    frame->integers[0] = result;
+    return (struct jump){(cupatch_code)first_argument, NULL};
+}
+
+bool machine_relocation_is_lazy(uint32_t type)
+{
+    return type == R_X86_64_JUMP_SLOT;
+}
+
+bool machine_relocation_is_address(uint32_t type)
+{
+    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64;
+}

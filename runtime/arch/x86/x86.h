@@ -1,0 +1,60 @@
+/* What machine.h needs to have in line, for x86-64 under the System V convention. */
+#ifndef CUPATCH_ARCH_X86_X86_H
+#define CUPATCH_ARCH_X86_X86_H
+
+/* A frame ends in the saved %rbp and the return address, so the stack arguments follow it. */
+#define FRAME_INTEGERS 0
+#define FRAME_FLOATS 48
+#define FRAME_OUTER_FRAME 128
+#define FRAME_OUTER_LINK 136
+#define FRAME_RBP 144
+#define FRAME_SIZE 160
+
+#define THUNK_COUNT 8192
+#define THUNK_SIZE 16
+
+#ifndef __ASSEMBLER__
+#include <cpuid.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The folder under a CUDA Toolkit's targets/. */
+#define MACHINE_TOOLKIT_TARGET "x86_64-linux"
+
+/* The system call's number, which the headers of glibc 2.17 lack. */
+#define MACHINE_MEMBARRIER 324
+
+/* A call's arguments as the stubs save them. A light link's frame has only the members from
+ * `outer_frame` on. */
+struct frame {
+    uint64_t integers[6]; /* the first integer and pointer arguments, in order */
+    uint64_t floats[8];
+    struct observation *observation;
+    uint64_t padding;
+    struct frame *outer_frame;
+    const struct link *outer_link;
+    void *frame_pointer;
+    void *caller;
+};
+
+/* The cycle counter, which is cheaper to read than a clock, as Linux lists its clock sources. */
+#define COUNTER_NAME "tsc"
+
+static inline uint64_t counter_read(void)
+{
+    return __builtin_ia32_rdtsc();
+}
+
+/* Whether it keeps its rate through sleep and changes of frequency. */
+static inline bool counter_is_steady(void)
+{
+    const unsigned power_management = 0x80000007;
+    const unsigned invariant = 1U << 8;
+    unsigned unused = 0;
+    unsigned features = 0;
+    return __get_cpuid(power_management, &unused, &unused, &unused, &features)
+        && features & invariant;
+}
+
+#endif
+#endif

@@ -1,0 +1,89 @@
+/* Decides what each new DSO is, and attaches to it accordingly. */
+#include "attach/internal.h"
+
+#include "format/library_names.h"
+
+static const struct stored_listener *stored_listener;
+static bool started_with_cupatch;
+
+static void came_too_late(const struct dso *dso)
+{
+    missed(dso->path, "it was running before cupatch could follow it, so some CUDA calls may go "
+                      "unseen; patching the program, or its interpreter, attaches earlier");
+}
+
+static enum dso_kind kind_of(const struct dso *dso)
+{
+    if (dso->api == CUPATCH_DRIVER_API)
+        return DSO_DRIVER;
+    if (dso->api || dso->layer || dso->manifest)
+        return DSO_CALLER;
+    if (library_is_ignored(dso->soname) || dso_segment(dso, &stored_listener))
+        return DSO_IGNORED;
+    return dso_find(dso, "dlsym", NULL) ? DSO_INTERPOSER : DSO_CALLER;
+}
+
+/* Providers that were loaded before the dlopen that brought the hooks library may be in use. */
+static void note_initial_dsos(void)
+{
+    scope_mark_initial();
+    struct dso *self = process_dso_at(&stored_listener);
+    started_with_cupatch = !self || self->initial;
+
+    const struct dso *newest = started_with_cupatch ? process_dsos() : scope_root(self);
+    for (const struct dso *dso = process_dsos(); dso != newest; dso = dso->next) {
+        if (dso->api)
+            came_too_late(dso);
+    }
+}
+
+static void attach_dsos(enum load_phase phase)
+{
+    struct dso *program = process_dsos();
+    for (struct dso *dso = program; dso; dso = dso->next) {
+        if (dso->kind == DSO_NEW) {
+            dso->layer = hooks_layer_of(dso);
+            dso->api = dso->layer ? 0 : provider_api(dso);
+            dso->kind = kind_of(dso);
+        }
+    }
+    if (program && !program->initial)
+        note_initial_dsos();
+
+    for (struct dso *dso = program; dso; dso = dso->next) {
+        if (!dso->followed) {
+            provider_attach(dso);
+            patched_attach(dso, stored_listener);
+        }
+    }
+    for (struct dso *dso = program; dso; dso = dso->next) {
+        if (!dso->followed && imports_retarget(dso, phase) && phase == AFTER_CONSTRUCTORS
+            && !dso->layer)
+            came_too_late(dso);
+    }
+}
+
+void attach_begin(const struct stored_listener *listener)
+{
+    stored_listener = listener;
+    process_on_change(attach_dsos);
+}
+
+bool process_started_with_cupatch(void)
+{
+    return started_with_cupatch;
+}
+
+static void keep_if_patched(void *context)
+{
+    const void **address = context;
+    const struct dso *dso = process_dso_at(*address);
+    if (!dso || !dso->manifest)
+        *address = NULL;
+}
+
+bool process_is_patched_at(const void *address)
+{
+    process_with_dsos(keep_if_patched, &address);
+    return address != NULL;
+}

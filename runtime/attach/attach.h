@@ -1,0 +1,53 @@
+/*
+ * Brings CUDA calls to the hooks library. It follows the DSOs of the process, which are the program
+ * and its shared objects, and attaches to each new one: binds its static cudart, and retargets its
+ * imports of CUDA and of dlsym.
+ */
+#ifndef CUPATCH_ATTACH_ATTACH_H
+#define CUPATCH_ATTACH_ATTACH_H
+
+#include <cupatch/abi.h>
+
+#include "base/error.h"
+
+/* Is told what patched files store, with the lock held and in load order. It may be told again. */
+struct stored_listener {
+    /* `folder` holds what came with the file, and ends in a slash. `assignment` is "NAME=value". */
+    void (*setting)(const char *file, const char *folder, const char *assignment);
+    void (*hook)(const char *path);
+};
+
+/* Call once, before anything else here. */
+void attach_begin(const struct stored_listener *listener);
+
+/* Whether the hooks library came with the program, rather than with a library that it opened. */
+bool process_started_with_cupatch(void);
+
+bool process_is_patched_at(const void *address);
+
+enum load_phase {
+    BEFORE_CONSTRUCTORS, /* the loader is about to start the new DSOs */
+    AFTER_CONSTRUCTORS,
+};
+
+/* Catches up with the loader. Not with the lock held, except inside process_with_dsos. */
+void process_update(enum load_phase phase);
+
+/* Catches up, then runs `callback` with the lock held, while nothing can be loaded or unloaded. */
+void process_with_dsos(void (*callback)(void *context), void *context);
+
+/* Leads every import of one function that is not CUDA's to `code`, in later DSOs too. */
+void imports_substitute(const char *name, void *code);
+
+/* Prints the notes on calls that may go unseen, if somebody wants calls by now. */
+void missed_report(void);
+
+/* Loads a hook library or an LD_PRELOAD shim, below those loaded so far. The error names it.
+ * Without the lock, and from one thread at a time. */
+bool hooks_load(const char *path, const struct cupatch_host *host, struct error *error);
+
+/* The host's functions of these names. */
+bool hooks_add_hook(const struct cupatch_hook *hook);
+bool hooks_add_observer(const struct cupatch_observer *observer);
+
+#endif

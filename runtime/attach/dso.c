@@ -1,0 +1,236 @@
+#include "attach/internal.h"
+
+#include <string.h>
+
+#define VERSION_HIDDEN 0x8000U
+
+static uintptr_t dynamic_value(const struct dso *dso, Elf64_Sxword tag)
+{
+    for (const Elf64_Dyn *entry = dso->dynamic; entry->d_tag != DT_NULL; entry++) {
+        if (entry->d_tag == tag)
+            return entry->d_un.d_val;
+    }
+    return 0;
+}
+
+static const void *dynamic_address(const struct dso *dso, Elf64_Sxword tag, uintptr_t bias)
+{
+    uintptr_t value = dynamic_value(dso, tag);
+    return value ? (const void *)(value + bias) : NULL;
+}
+
+static struct dso_relocations relocations_of(const Elf64_Rela *entries, size_t size, size_t skip)
+{
+    size_t count = size / sizeof *entries;
+    return entries && skip < count ? (struct dso_relocations){entries + skip, count - skip}
+                                   : (struct dso_relocations){0};
+}
+
+static void read_dynamic(struct dso *dso, const Elf64_Phdr *segment)
+{
+    dso->dynamic = (const void *)(dso->base + segment->p_vaddr);
+    dso->needed_versions = dynamic_address(dso, DT_VERNEED, dso->base);
+    dso->defined_versions = dynamic_address(dso, DT_VERDEF, dso->base);
+    dso->manifest = dynamic_address(dso, DT_CUPATCH, dso->base);
+
+    /* The loader has added the base to the following entries, if it could write to them. */
+    uintptr_t bias = segment->p_flags & PF_W ? 0 : dso->base;
+    dso->symbols = dynamic_address(dso, DT_SYMTAB, bias);
+    dso->strings = dynamic_address(dso, DT_STRTAB, bias);
+    dso->gnu_hash = dynamic_address(dso, DT_GNU_HASH, bias);
+    dso->hash = dynamic_address(dso, DT_HASH, bias);
+    dso->versions = dynamic_address(dso, DT_VERSYM, bias);
+    dso->data = relocations_of(dynamic_address(dso, DT_RELA, bias), dynamic_value(dso, DT_RELASZ),
+                               dynamic_value(dso, DT_RELACOUNT));
+    dso->plt =
+        relocations_of(dynamic_address(dso, DT_JMPREL, bias), dynamic_value(dso, DT_PLTRELSZ), 0);
+
+    uintptr_t soname = dynamic_value(dso, DT_SONAME);
+    if (soname)
+        dso->soname = dso->strings + soname;
+}
+
+static uint64_t fingerprint_of(const struct dso *dso)
+{
+    struct manifest manifest;
+    uint64_t sum = 0;
+    dso_manifest(dso, &manifest);
+    for (size_t i = 0; i < manifest.entry_count; i++)
+        sum = sum * 31 + manifest.entries[i].address;
+    for (size_t i = 0; i < dso->segment_count; i++)
+        sum = (sum * 31 + dso->segments[i].p_vaddr) * 31 + dso->segments[i].p_memsz;
+    for (const Elf64_Dyn *entry = dso->dynamic; entry && entry->d_tag != DT_NULL; entry++)
+        sum = sum * 31 + entry->d_un.d_val;
+    return sum;
+}
+
+void dso_read(struct dso *dso, const struct dl_phdr_info *info)
+{
+    dso->base = info->dlpi_addr;
+    dso->segments = info->dlpi_phdr;
+    dso->segment_count = info->dlpi_phnum;
+    dso->soname = basename(dso->path);
+    for (size_t i = 0; i < dso->segment_count; i++) {
+        if (dso->segments[i].p_type == PT_DYNAMIC)
+            read_dynamic(dso, &dso->segments[i]);
+    }
+    dso->fingerprint = fingerprint_of(dso);
+}
+
+const Elf64_Phdr *dso_segment(const struct dso *dso, const void *address)
+{
+    for (size_t i = 0; i < dso->segment_count; i++) {
+        const Elf64_Phdr *segment = &dso->segments[i];
+        uintptr_t offset = (uintptr_t)address - dso->base - segment->p_vaddr;
+        if (segment->p_type == PT_LOAD && offset < segment->p_memsz)
+            return segment;
+    }
+    return NULL;
+}
+
+enum manifest_status dso_manifest(const struct dso *dso, struct manifest *manifest)
+{
+    const Elf64_Phdr *segment = dso->manifest ? dso_segment(dso, dso->manifest) : NULL;
+    size_t available =
+        segment ? dso->base + segment->p_vaddr + segment->p_memsz - (uintptr_t)dso->manifest : 0;
+    return manifest_read(manifest, dso->manifest, available);
+}
+
+const char *dso_needed_version(const struct dso *dso, size_t symbol)
+{
+    const char *file = dso->versions ? dso->needed_versions : NULL;
+    while (file) {
+        const Elf64_Verneed *need = (const void *)file;
+        const char *at = file + need->vn_aux;
+        for (size_t i = 0; i < need->vn_cnt; i++) {
+            const Elf64_Vernaux *version = (const void *)at;
+            if (version->vna_other == (dso->versions[symbol] & ~VERSION_HIDDEN))
+                return dso->strings + version->vna_name;
+            at += version->vna_next;
+        }
+        file = need->vn_next ? file + need->vn_next : NULL;
+    }
+    return NULL;
+}
+
+static const char *defined_version(const struct dso *dso, size_t symbol)
+{
+    const char *at = dso->versions ? dso->defined_versions : NULL;
+    while (at) {
+        const Elf64_Verdef *version = (const void *)at;
+        if (version->vd_ndx == (dso->versions[symbol] & ~VERSION_HIDDEN)
+            && !(version->vd_flags & VER_FLG_BASE))
+            return dso->strings + ((const Elf64_Verdaux *)(at + version->vd_aux))->vda_name;
+        at = version->vd_next ? at + version->vd_next : NULL;
+    }
+    return NULL;
+}
+
+static void *function_address(const struct dso *dso, size_t index)
+{
+    const Elf64_Sym *symbol = &dso->symbols[index];
+    unsigned type = ELF64_ST_TYPE(symbol->st_info);
+    bool exported = symbol->st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL;
+    return exported && (type == STT_FUNC || type == STT_NOTYPE)
+             ? (void *)(dso->base + symbol->st_value)
+             : NULL;
+}
+
+static void *match(const struct dso *dso, size_t index, const char *name, const char *version)
+{
+    if (strcmp(dso->strings + dso->symbols[index].st_name, name) != 0)
+        return NULL;
+    const char *defined = defined_version(dso, index);
+    bool fits =
+        !defined
+        || (version ? strcmp(defined, version) == 0 : !(dso->versions[index] & VERSION_HIDDEN));
+    return fits ? function_address(dso, index) : NULL;
+}
+
+struct gnu_hash {
+    uint32_t bucket_count;
+    uint32_t first_symbol;
+    const uint32_t *buckets;
+    const uint32_t *chains;
+};
+
+static struct gnu_hash gnu_hash_of(const struct dso *dso)
+{
+    const uint32_t *header = dso->gnu_hash;
+    const uint32_t *buckets = header + 4 + (size_t)header[2] * 2;
+    return (struct gnu_hash){header[0], header[1], buckets, buckets + header[0]};
+}
+
+uint64_t dso_hash_name(const char *name)
+{
+    uint64_t hash = 5381;
+    for (; *name; name++)
+        hash = hash * 33 + (unsigned char)*name;
+    return hash;
+}
+
+static void *find_by_gnu_hash(const struct dso *dso, const char *name, const char *version)
+{
+    uint32_t hash = (uint32_t)dso_hash_name(name);
+    struct gnu_hash table = gnu_hash_of(dso);
+    uint32_t index = table.bucket_count ? table.buckets[hash % table.bucket_count] : 0;
+    for (; index != 0; index++) {
+        uint32_t link = table.chains[index - table.first_symbol];
+        void *address = (link ^ hash) <= 1 ? match(dso, index, name, version) : NULL;
+        if (address || link & 1)
+            return address;
+    }
+    return NULL;
+}
+
+static void *find_by_sysv_hash(const struct dso *dso, const char *name, const char *version)
+{
+    uint32_t hash = 0;
+    for (const char *c = name; *c; c++) {
+        hash = (hash << 4) + (unsigned char)*c;
+        hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
+    }
+
+    uint32_t bucket_count = dso->hash[0];
+    const uint32_t *buckets = dso->hash + 2;
+    void *address = NULL;
+    for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index != 0 && !address;
+         index = buckets[bucket_count + index])
+        address = match(dso, index, name, version);
+    return address;
+}
+
+void *dso_find(const struct dso *dso, const char *name, const char *version)
+{
+    if (dso->gnu_hash)
+        return find_by_gnu_hash(dso, name, version);
+    return dso->hash ? find_by_sysv_hash(dso, name, version) : NULL;
+}
+
+/* A GNU table has no count: the chain that starts last ends at the last symbol. */
+static size_t symbol_count(const struct dso *dso)
+{
+    if (!dso->gnu_hash)
+        return dso->hash ? dso->hash[1] : 0;
+
+    struct gnu_hash table = gnu_hash_of(dso);
+    uint32_t last = 0;
+    for (uint32_t i = 0; i < table.bucket_count; i++)
+        last = table.buckets[i] > last ? table.buckets[i] : last;
+    while (last != 0 && !(table.chains[last - table.first_symbol] & 1))
+        last++;
+    return (size_t)last + 1;
+}
+
+const char *dso_next_export(const struct dso *dso, size_t *cursor, void **address)
+{
+    size_t index = *cursor ? *cursor : symbol_count(dso);
+    while (index-- > 1) {
+        *address = function_address(dso, index);
+        if (*address) {
+            *cursor = index;
+            return dso->strings + dso->symbols[index].st_name;
+        }
+    }
+    return NULL;
+}

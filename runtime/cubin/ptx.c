@@ -1,0 +1,162 @@
+#include "cubin/internal.h"
+
+#include <string.h>
+
+#define LARGEST_ARCHITECTURE 9999
+
+static void skip(struct ptx_text *rest, size_t size)
+{
+    rest->start += size;
+    rest->size -= size;
+}
+
+static bool begins(struct ptx_text text, const char *start)
+{
+    return text.size >= strlen(start) && memcmp(text.start, start, strlen(start)) == 0;
+}
+
+bool ptx_is(struct ptx_text token, const char *word)
+{
+    return token.size == strlen(word) && begins(token, word);
+}
+
+static void skip_enclosed(struct ptx_text *rest, const char *opening, const char *closing)
+{
+    skip(rest, strlen(opening));
+    const char *end = memmem(rest->start, rest->size, closing, strlen(closing));
+    skip(rest, end ? (size_t)(end - rest->start) + strlen(closing) : rest->size);
+}
+
+static void skip_blanks(struct ptx_text *rest)
+{
+    while (rest->size > 0) {
+        if ((unsigned char)*rest->start <= ' ')
+            skip(rest, 1);
+        else if (begins(*rest, "//"))
+            skip_enclosed(rest, "//", "\n");
+        else if (begins(*rest, "/*"))
+            skip_enclosed(rest, "/*", "*/");
+        else
+            return;
+    }
+}
+
+/* isdigit would fetch the locale's table for each character. */
+static bool is_digit(char character)
+{
+    return character >= '0' && character <= '9';
+}
+
+static bool is_in_word(char character)
+{
+    return is_digit(character) || (character >= 'a' && character <= 'z')
+        || (character >= 'A' && character <= 'Z') || character == '_' || character == '$';
+}
+
+bool ptx_next_token(struct ptx_text *rest, struct ptx_text *token)
+{
+    skip_blanks(rest);
+    if (rest->size == 0)
+        return false;
+    token->start = rest->start;
+    char first = *rest->start;
+    if (first == '"') {
+        skip_enclosed(rest, "\"", "\"");
+    } else {
+        bool word = is_in_word(first) || first == '.' || first == '%';
+        do
+            skip(rest, 1);
+        while (word && rest->size > 0 && is_in_word(*rest->start));
+    }
+    token->size = (size_t)(rest->start - token->start);
+    return true;
+}
+
+/* From just after `opening` to just after the `closing` that matches it. */
+static void skip_group(struct ptx_text *rest, char opening, char closing)
+{
+    struct ptx_text token;
+    for (size_t depth = 1; depth > 0 && ptx_next_token(rest, &token);)
+        depth = depth + (*token.start == opening) - (*token.start == closing);
+}
+
+/* Parentheses hold the result, attributes or parameters; the name is the first plain word. */
+static void read_function(struct ptx_text *rest, struct ptx_function *function)
+{
+    struct ptx_text token;
+    bool in_pragma = false;
+    while (ptx_next_token(rest, &token)) {
+        if (*token.start == '(') {
+            skip_group(rest, '(', ')');
+        } else if (*token.start == '{') {
+            skip_group(rest, '{', '}');
+            function->body = (struct ptx_text){token.start, (size_t)(rest->start - token.start)};
+            return;
+        } else if (*token.start == ';' && !in_pragma) {
+            return;
+        } else if (!function->name.start && *token.start != '.') {
+            function->name = token;
+        } else if (*token.start != '"' && *token.start != ',') {
+            in_pragma = ptx_is(token, ".pragma");
+        }
+    }
+}
+
+bool ptx_next_function(struct ptx_text *rest, struct ptx_function *function)
+{
+    struct ptx_text token;
+    for (bool after_extern = false; ptx_next_token(rest, &token);
+         after_extern = ptx_is(token, ".extern")) {
+        *function = (struct ptx_function){
+            .is_kernel = ptx_is(token, ".entry"),
+            .is_extern = after_extern,
+        };
+        if (function->is_kernel || ptx_is(token, ".func"))
+            read_function(rest, function);
+        if (function->name.start)
+            return true;
+    }
+    return false;
+}
+
+static bool read_architecture(struct ptx_text token, unsigned *architecture, char *suffix)
+{
+    if (!begins(token, "sm_") && !begins(token, "compute_"))
+        return false;
+    while (token.size > 0 && !is_digit(*token.start))
+        skip(&token, 1);
+    for (*architecture = 0; token.size > 0 && is_digit(*token.start); skip(&token, 1)) {
+        *architecture = *architecture * 10 + (unsigned)(*token.start - '0');
+        if (*architecture > LARGEST_ARCHITECTURE)
+            return false;
+    }
+    *suffix = (char)(ptx_is(token, "a") || ptx_is(token, "f") ? *token.start : 0);
+    return *architecture > 0;
+}
+
+bool ptx_target(const char *text, size_t size, unsigned *architecture, char *suffix)
+{
+    struct ptx_text rest = {text, size};
+    struct ptx_text token;
+    if (!ptx_next_token(&rest, &token) || !ptx_is(token, ".version"))
+        return false;
+    while (ptx_next_token(&rest, &token) && !ptx_is(token, ".address_size")) {
+        if (read_architecture(token, architecture, suffix))
+            return true;
+    }
+    return false;
+}
+
+bool ptx_imports(const char *text, size_t size, const char *name)
+{
+    /* Most PTX never mentions the name, and a search is far quicker than reading it. */
+    if (!memmem(text, size, name, strlen(name)))
+        return false;
+    struct ptx_text rest = {text, size};
+    struct ptx_function function;
+    while (ptx_next_function(&rest, &function)) {
+        if (function.is_extern && ptx_is(function.name, name))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,88 @@
+#include "cuda/driver.h"
+
+#include <string.h>
+
+static int missing(void)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+#define MISSING(name) (void *)missing,
+struct driver_functions cuda = {DRIVER_FUNCTIONS(MISSING)};
+
+bool driver_bind(cupatch_code (*find)(const char *symbol))
+{
+#define SYMBOL(name) #name "\0"
+    bool any = false;
+    cupatch_code *place = (void *)&cuda;
+    for (const char *symbol = DRIVER_FUNCTIONS(SYMBOL); *symbol; symbol += strlen(symbol) + 1) {
+        cupatch_code code = find(symbol);
+        __atomic_store_n(place++, code ? code : (cupatch_code)missing, __ATOMIC_RELAXED);
+        any |= code != NULL;
+    }
+    return any;
+}
+
+bool driver_has(const void *function)
+{
+    return function != (const void *)missing;
+}
+
+bool driver_has_shut_down(void)
+{
+    return cuda.cuCtxGetCurrent(&(void *){NULL}) == CUDA_ERROR_DEINITIALIZED;
+}
+
+const char *driver_error_name(int status)
+{
+    const char *name = NULL;
+    return cuda.cuGetErrorName(status, &name) == 0 ? name : NULL;
+}
+
+const char *driver_error(int status)
+{
+    const char *name = driver_error_name(status);
+    return name ? name : "an unknown error";
+}
+
+bool driver_did(int status, const char *what, struct error *error)
+{
+    const char *name = status == 0 ? NULL : driver_error_name(status);
+    return status == 0
+        || (name ? error_set(error, "cannot %s: %s", what, name)
+                 : error_set(error, "cannot %s: error %d", what, status));
+}
+
+bool driver_error_is_fault(int status)
+{
+    return status == CUDA_ERROR_ILLEGAL_ADDRESS || status == CUDA_ERROR_LAUNCH_TIMEOUT
+        || status == CUDA_ERROR_ASSERT || status == CUDA_ERROR_TENSOR_MEMORY_LEAK
+        || (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+uint64_t driver_context_id(void *context)
+{
+    uint64_t id = 0;
+    return cuda.cuCtxGetId(context, &id) == 0 ? id : 0;
+}
+
+unsigned driver_architecture(int device)
+{
+    int major = 0;
+    int minor = 0;
+    cuda.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+    cuda.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    return (unsigned)(major * 10 + minor);
+}
+
+int driver_relax_capture(void)
+{
+    int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+}
+
+void driver_restore_capture(int mode)
+{
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+}

@@ -1,0 +1,244 @@
+/*
+ * The layout of a recording, shared by its writer and its reader; docs/formats.md tells
+ * how it may grow. Numbers are little-endian, and none of them ever changes its meaning.
+ */
+#ifndef CUPATCH_FORMAT_RECORDING_LAYOUT_H
+#define CUPATCH_FORMAT_RECORDING_LAYOUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "generated/driver.h"
+
+#define RECORDING_MAGIC "CUPREC\r\n"
+#define RECORDING_VERSION 1
+
+#define RECORDING_PIECE ((size_t)1 << 20) /* data is cut, hashed and compressed in such pieces */
+#define RECORDING_INLINE 256              /* data up to this size lies in its record */
+#define RECORDING_CHUNK_LIMIT ((size_t)64 << 20)
+#define RECORDING_MAX_WORDS 32
+#define RECORDING_MAX_PARAMETERS 32768 /* bytes, for one kernel */
+#define RECORDING_FINISHED UINT64_MAX
+
+/* The tail follows: the newest records, written through a mapping so that a crash loses none. */
+struct recording_header {
+    char magic[8];
+    uint32_t version;
+    uint32_t tail_capacity;
+    _Atomic uint64_t tail; /* its state, or FINISHED */
+};
+
+/* The state is one word, so that a crash cannot part a record from its check. From the lowest bit:
+ * the tail's size in words, the low bits of the number of record chunks before it, and a check. */
+#define TAIL_WORDS_BITS 13
+#define TAIL_CHUNKS_BITS 19
+
+static inline size_t tail_size(uint64_t state)
+{
+    return state % (1U << TAIL_WORDS_BITS) * sizeof(uint64_t);
+}
+
+static inline uint64_t tail_chunks(uint64_t state)
+{
+    return (uint32_t)state >> TAIL_WORDS_BITS;
+}
+
+enum chunk_kind {
+    CHUNK_RECORDS = 1,
+    CHUNK_DATA,
+};
+
+struct recording_chunk {
+    uint32_t kind;
+    uint32_t stored; /* a zstd frame, unless it equals `size` */
+    uint32_t size;
+    uint32_t check; /* of this struct, with 0 here */
+    uint64_t hash;  /* XXH3 of the unpacked bytes */
+};
+
+/* The words follow, then the bytes, padded to a whole word. */
+struct record_head {
+    uint16_t type;
+    uint16_t words;
+    uint32_t size;
+};
+
+enum record_type {
+    RECORD_END = 1,
+    RECORD_GAP,
+    RECORD_FAULT,
+    RECORD_DEVICE,
+    RECORD_NAME,
+    RECORD_MODULE,
+    RECORD_UNLOAD,
+    RECORD_KERNEL,
+    RECORD_ATTRIBUTES,
+    RECORD_VARIABLE,
+    RECORD_ALLOCATE,
+    RECORD_FREE,
+    RECORD_CONTEXT_END,
+    RECORD_COPY,
+    RECORD_RESULT,
+    RECORD_HOST_WRITE,
+    RECORD_HOST_READ,
+    RECORD_LAUNCH,
+    RECORD_GRAPH_LAUNCH,
+    RECORD_WAIT,
+    RECORD_CALLBACK,
+    RECORD_CALLBACK_BEGIN,
+    RECORD_CALLBACK_END,
+    RECORD_CALL,
+    RECORD_HINT,
+    RECORD_TYPE_END,
+    RECORD_OPTIONAL = 0x8000, /* a reader passes over unknown types from here on */
+};
+
+enum record_flag {
+    RECORD_CAPTURED = 1,    /* it went into a graph, and did not run */
+    RECORD_COOPERATIVE = 2, /* of a launch */
+    RECORD_BLOCKING = 4,    /* of a copy */
+    RECORD_IN_STEP = 8,     /* of a graph launch: CALLBACK_BEGIN and _END follow for host nodes */
+    RECORD_STOPS = 16,      /* of a gap: what came before may wait for the program for ever */
+};
+
+/* In place of a stream, in a WAIT. Stream 0 is the legacy one; a thread's own is 4n + 2. */
+#define RECORD_ALL_STREAMS UINT64_MAX
+
+#define RECORD_JIT_OPTIONS 8
+
+/* Whether a CUjit_option shapes the code, and has a number as its value, not a pointer. */
+static inline bool recording_keeps_option(uint64_t option)
+{
+    return option == CU_JIT_MAX_REGISTERS || option == CU_JIT_THREADS_PER_BLOCK
+        || option == CU_JIT_OPTIMIZATION_LEVEL || option == CU_JIT_FALLBACK_STRATEGY
+        || option == CU_JIT_GENERATE_DEBUG_INFO || option == CU_JIT_GENERATE_LINE_INFO
+        || option == CU_JIT_CACHE_MODE || option == CU_JIT_MIN_CTA_PER_SM;
+}
+
+/* Bytes: the image, as data. */
+struct record_module {
+    uint64_t id, size, is_library, option_count;
+    uint64_t options[RECORD_JIT_OPTIONS]; /* CUjit_option << 32 | its value */
+};
+
+struct record_kernel {
+    uint64_t id, module, name;
+};
+
+/* The run of CUfunction_attribute that is recorded. Those before it cannot be set. */
+#define RECORD_FIRST_ATTRIBUTE CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+#define RECORD_ATTRIBUTE_COUNT 8
+
+struct record_attributes {
+    uint64_t kernel;
+    uint64_t values[RECORD_ATTRIBUTE_COUNT];
+};
+
+struct record_variable {
+    uint64_t module, name, address, size;
+};
+
+enum memory_kind {
+    MEMORY_DEVICE,
+    MEMORY_POOL,
+    MEMORY_GRAPH,
+    MEMORY_HOST,
+    MEMORY_MANAGED,
+    MEMORY_MAPPED, /* the range of a cuMemMap, which follows as a call */
+    MEMORY_KIND_COUNT,
+};
+
+/* For ALLOCATE and FREE. */
+struct record_memory {
+    uint64_t address, size, kind, context, stream, flags;
+};
+
+enum side_kind {
+    SIDE_DEVICE,
+    SIDE_ARRAY,
+    SIDE_HOST,
+};
+
+/* x counts bytes. The host's side has no layout: its rows are stored end to end. */
+struct copy_side {
+    uint64_t kind, place, x, y, z, pitch, height;
+};
+
+/* Bytes: the data, if from the host. If to the host, a RESULT that names `readback` follows. */
+struct record_copy {
+    uint64_t stream, flags, readback, width, height, depth;
+    struct copy_side from, to;
+};
+
+/* For RESULT, HOST_WRITE and HOST_READ. Bytes: the data. */
+struct record_data {
+    uint64_t place; /* the readback's number, or the address */
+    uint64_t size;
+};
+
+#define RECORD_LAUNCH_ATTRIBUTE 72
+_Static_assert(sizeof(CUlaunchAttribute) == RECORD_LAUNCH_ATTRIBUTE, "it is stored as it is");
+
+/* Bytes: that many CUlaunchAttribute, then the parameters as the kernel gets them. */
+struct record_launch {
+    uint64_t kernel, stream, flags, grid[3], block[3], shared_bytes, attribute_count;
+};
+
+/* Bytes: the name of each kernel that it runs, as a uint32_t. */
+struct record_graph_launch {
+    uint64_t graph, stream, flags;
+};
+
+struct record_callback {
+    uint64_t stream;
+    uint64_t node; /* its number, if it was captured */
+};
+
+#define RECORD_MAX_ARGUMENTS 16
+
+/* A pointer that is followed holds an offset into the bytes, where a word before gives the size. */
+struct record_call {
+    uint64_t symbol, result;
+    uint64_t arguments[RECORD_MAX_ARGUMENTS];
+};
+
+/* Bytes: its name. */
+struct record_device {
+    uint64_t architecture, driver_version;
+};
+
+/* A record as it is read. Words that the file lacks are 0. */
+struct record {
+    enum record_type type;
+    union {
+        uint64_t words[RECORDING_MAX_WORDS];
+        uint64_t value; /* of the types that have one word */
+        struct record_device device;
+        struct record_module module;
+        struct record_kernel kernel;
+        struct record_attributes attributes;
+        struct record_variable variable;
+        struct record_memory memory;
+        struct record_copy copy;
+        struct record_data data;
+        struct record_launch launch;
+        struct record_graph_launch graph_launch;
+        struct record_callback callback;
+        struct record_call call;
+    };
+    const char *bytes; /* aligned to a word */
+    size_t size;
+};
+
+static inline size_t recording_padded(size_t size)
+{
+    return (size + 7) & ~(size_t)7;
+}
+
+static inline size_t record_length(struct record_head head)
+{
+    return sizeof head + head.words * sizeof(uint64_t) + recording_padded(head.size);
+}
+
+#endif

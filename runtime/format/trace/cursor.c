@@ -1,0 +1,316 @@
+#include "format/trace/internal.h"
+
+#include <string.h>
+
+enum decoding {
+    DECODED,
+    SKIPPED,
+    UNREADABLE,
+};
+
+static bool load_block(struct trace_cursor *cursor, struct trace_position *position)
+{
+    struct trace_reader *reader = cursor->reader;
+    const struct trace_block_list *blocks = cursor->blocks;
+    if (reader->failed || position->next_block == blocks->places.count)
+        return false;
+
+    struct trace_place place = blocks->places.items[position->next_block++];
+    const struct trace_block *block =
+        place.offset == blocks->mapped_at
+            ? (const struct trace_block *)blocks->newest.data
+            : trace_file_load(&reader->file, place, &position->scratch, &reader->error);
+    if (!block) {
+        reader->failed = true;
+        return false;
+    }
+    reader->blocks_read += position == &cursor->position;
+    position->at = block->body;
+    position->end = block->body + (block->mapped_at == blocks->mapped_at ? block->used : 0);
+    return true;
+}
+
+/* Ends a block list at a bad record. That is no error in a file that is truncated or in use. */
+static void give_up(struct trace_cursor *cursor, struct trace_position *position)
+{
+    struct trace_reader *reader = cursor->reader;
+    if (!reader->file.truncated && !reader->file.in_use && !reader->failed) {
+        reader->failed = true;
+        trace_damaged_at(cursor->blocks->places.items[position->next_block - 1].offset,
+                         &reader->error);
+    }
+    position->at = position->end;
+    position->next_block = cursor->blocks->places.count;
+}
+
+static inline const struct trace_record *next_record(struct trace_cursor *cursor,
+                                                     struct trace_position *position)
+{
+    while (position->at == position->end) {
+        if (!load_block(cursor, position))
+            return NULL;
+    }
+    const struct trace_record *record = (const struct trace_record *)position->at;
+    size_t left = (size_t)(position->end - position->at);
+    if (left < sizeof *record || record->size < sizeof *record || record->size > left) {
+        give_up(cursor, position);
+        return NULL;
+    }
+    position->at += record->size;
+    return record;
+}
+
+static struct trace_tally *sum_of(struct trace_cursor *cursor, enum trace_tally_kind kind,
+                                  uint32_t key)
+{
+    return &cursor->reader->sums.tallies[kind][key];
+}
+
+static bool text_named(const struct trace_cursor *cursor, uint32_t number, const char **text)
+{
+    return trace_named(&cursor->reader->names.texts, number, text);
+}
+
+static const struct trace_function *function_named(const struct trace_cursor *cursor,
+                                                   uint32_t number)
+{
+    const struct trace_function *function = NULL;
+    return trace_named(&cursor->reader->names.functions, number, &function) ? function : NULL;
+}
+
+static bool ends_with_text(const struct trace_record *head)
+{
+    return ((const char *)head)[head->size - 1] == '\0';
+}
+
+/* ---- Calls ---- */
+
+/* The record that ends the call just read, or NULL. */
+static const struct trace_return_record *find_return(struct trace_cursor *cursor, unsigned depth)
+{
+    struct trace_position *ahead = &cursor->ahead;
+    ahead->at = cursor->position.at;
+    ahead->end = cursor->position.end;
+    ahead->next_block = cursor->position.next_block;
+    for (const struct trace_record *record = NULL; (record = next_record(cursor, ahead));) {
+        bool ends = record->kind == TRACE_RECORD_RETURN || record->kind == TRACE_RECORD_UNWIND;
+        bool starts = record->kind == TRACE_RECORD_CALL || record->kind == TRACE_RECORD_ENTER;
+        if (ends && record->depth == depth && record->size >= sizeof(struct trace_return_record))
+            return (const struct trace_return_record *)record;
+        if ((ends || starts) && record->depth <= depth)
+            break;
+    }
+    return NULL;
+}
+
+static bool take_launch(struct trace_cursor *cursor, struct trace_call *call)
+{
+    const struct trace_launch_part *part = (const struct trace_launch_part *)call->encoded.bytes;
+    if (call->encoded.size < sizeof *part || !text_named(cursor, part->name, &call->kernel))
+        return false;
+    call->encoded.bytes += sizeof *part;
+    call->encoded.size -= sizeof *part;
+    if (call->outcome == TRACE_IN_PROGRESS && call->encoded.size > 0)
+        return true;
+
+    cursor->launch = (struct cupatch_launch){
+        .struct_size = sizeof cursor->launch,
+        .shared_bytes = part->shared_bytes,
+        .name = trace_demangled(&cursor->reader->names, call->kernel),
+        .kernel = (const void *)(uintptr_t)part->kernel,
+        .grid = {part->grid[0], part->grid[1], part->grid[2]},
+        .block = {part->block[0], part->block[1], part->block[2]},
+        .stream = (void *)(uintptr_t)part->stream,
+    };
+    call->encoded.launch = &cursor->launch;
+    return true;
+}
+
+/* Completes a call from the record that ends it, if there is one. Its duration stays in ticks. */
+static void take_return(struct trace_cursor *cursor, struct trace_call *call)
+{
+    const struct trace_return_record *end = find_return(cursor, call->depth);
+    call->encoded.result = end ? end->result : 0;
+    call->duration = end ? end->duration : 0;
+    call->outcome = TRACE_IN_PROGRESS;
+    if (end) {
+        call->outcome = end->head.kind == TRACE_RECORD_RETURN ? TRACE_RETURNED : TRACE_UNWOUND;
+        call->encoded.bytes = (const unsigned char *)(end + 1);
+        call->encoded.size = end->head.size - sizeof *end;
+    }
+}
+
+static enum decoding decode_call(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_call_record *record = (const struct trace_call_record *)head;
+    const struct trace_function *function = function_named(cursor, record->function);
+    if (!function)
+        return UNREADABLE;
+
+    const struct cupatch_function *described = &function->described;
+    struct trace_call *call = &cursor->event.call;
+    *call = (struct trace_call){
+        .encoded = {.function = described,
+                    .bytes = (const unsigned char *)(record + 1),
+                    .size = head->size - sizeof *record,
+                    .result = record->result},
+        .duration = record->duration,
+        .depth = head->depth,
+        .outcome = described->flags & CUPATCH_UNKNOWN ? TRACE_UNTIMED : TRACE_RETURNED,
+    };
+    if (head->kind == TRACE_RECORD_ENTER)
+        take_return(cursor, call);
+    if (described->flags & CUPATCH_LAUNCH && !take_launch(cursor, call))
+        return UNREADABLE;
+    if (call->outcome == TRACE_IN_PROGRESS && call->encoded.size > function->argument_bytes)
+        call->encoded.size = function->argument_bytes;
+    call->encoded.returned = call->outcome == TRACE_RETURNED;
+
+    struct trace_tally *sum = sum_of(cursor, TRACE_TALLY_CALL, record->function);
+    sum->count++;
+    sum->errors += call->encoded.returned && api_failed(described, call->encoded.result);
+    sum->amount += call->duration;
+    call->duration = trace_nanoseconds(&cursor->reader->file, call->duration);
+    return DECODED;
+}
+
+/* ---- The other records ---- */
+
+static enum decoding decode_thread(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_thread_record *record = (const struct trace_thread_record *)head;
+    if (!ends_with_text(head))
+        return UNREADABLE;
+    cursor->base = record->base;
+    if (record->thread == cursor->event.thread
+        && strcmp(record->name, buffer_text(&cursor->thread_name)) == 0)
+        return SKIPPED;
+    buffer_truncate(&cursor->thread_name, 0);
+    buffer_puts(&cursor->thread_name, record->name);
+    cursor->event.thread = record->thread;
+    cursor->event.text = record->name;
+    return DECODED;
+}
+
+static enum decoding decode_kernel(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_kernel_record *record = (const struct trace_kernel_record *)head;
+    if (record->name >= cursor->reader->names.texts.count)
+        return UNREADABLE;
+    struct trace_tally *sum = sum_of(cursor, TRACE_TALLY_KERNEL, record->name);
+    sum->count++;
+    sum->errors += record->failed != 0;
+    return DECODED;
+}
+
+static enum decoding decode_gpu(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_gpu_record *record = (const struct trace_gpu_record *)head;
+    const struct trace_function *function = function_named(cursor, record->function);
+    const char *kernel = NULL;
+    if (!function || !text_named(cursor, record->kernel, &kernel))
+        return UNREADABLE;
+
+    uint64_t now = trace_nanoseconds(&cursor->reader->file, cursor->base + head->time);
+    cursor->event.gpu = (struct trace_gpu){
+        .function = &function->described,
+        .kernel = kernel,
+        .start = now > record->age_ns ? now - record->age_ns : 0,
+        .duration = record->duration_ns,
+        .context = record->context,
+        .stream = record->stream,
+        .thread = record->thread,
+        .device = record->device,
+    };
+    struct trace_tally *sum = function->described.flags & CUPATCH_LAUNCH
+                                ? sum_of(cursor, TRACE_TALLY_KERNEL, record->kernel)
+                                : sum_of(cursor, TRACE_TALLY_CALL, record->function);
+    sum->timed++;
+    sum->gpu_ns += record->duration_ns;
+    if (record->direction < COPY_DIRECTIONS)
+        sum_of(cursor, TRACE_TALLY_COPY, record->direction)->gpu_ns += record->duration_ns;
+    return DECODED;
+}
+
+static enum decoding decode_memory(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_memory_record *record = (const struct trace_memory_record *)head;
+    if (record->device >= MEMORY_DEVICES)
+        return SKIPPED;
+    cursor->event.memory = (struct trace_memory){record->state.bytes, record->device};
+    trace_sums_keep(sum_of(cursor, TRACE_TALLY_MEMORY, record->device), record->state);
+    return DECODED;
+}
+
+static enum decoding decode_copy(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_copy_record *record = (const struct trace_copy_record *)head;
+    if (record->direction >= COPY_DIRECTIONS)
+        return SKIPPED;
+    struct trace_tally *sum = sum_of(cursor, TRACE_TALLY_COPY, record->direction);
+    sum->count++;
+    sum->amount += record->bytes;
+    return DECODED;
+}
+
+static enum decoding decode_range(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    const struct trace_range_record *record = (const struct trace_range_record *)head;
+    const char *domain = NULL;
+    if (!ends_with_text(head) || !text_named(cursor, record->domain, &domain))
+        return UNREADABLE;
+    cursor->event.range = (struct trace_range){record->text, domain ? domain : "", record->id};
+    return DECODED;
+}
+
+#define RANGE_SIZE (sizeof(struct trace_range_record) + 1)
+
+/* Return and unwind records have no row: they are read with the call that they end. */
+static const struct record_decoder {
+    enum decoding (*decode)(struct trace_cursor *cursor, const struct trace_record *head);
+    size_t least_size;
+    enum trace_event_kind kind;
+} decoders[TRACE_RECORD_KINDS] = {
+    [TRACE_RECORD_THREAD] = {decode_thread, sizeof(struct trace_thread_record) + 1, TRACE_THREAD},
+    [TRACE_RECORD_CALL] = {decode_call, sizeof(struct trace_call_record), TRACE_CALL},
+    [TRACE_RECORD_ENTER] = {decode_call, sizeof(struct trace_call_record), TRACE_CALL},
+    [TRACE_RECORD_KERNEL] = {decode_kernel, sizeof(struct trace_kernel_record), TRACE_COUNTED},
+    [TRACE_RECORD_GPU] = {decode_gpu, sizeof(struct trace_gpu_record), TRACE_GPU},
+    [TRACE_RECORD_MEMORY] = {decode_memory, sizeof(struct trace_memory_record), TRACE_MEMORY},
+    [TRACE_RECORD_COPY] = {decode_copy, sizeof(struct trace_copy_record), TRACE_COUNTED},
+    [TRACE_RECORD_PUSH] = {decode_range, RANGE_SIZE, TRACE_RANGE_PUSH},
+    [TRACE_RECORD_POP] = {decode_range, RANGE_SIZE, TRACE_RANGE_POP},
+    [TRACE_RECORD_START] = {decode_range, RANGE_SIZE, TRACE_RANGE_START},
+    [TRACE_RECORD_END] = {decode_range, RANGE_SIZE, TRACE_RANGE_END},
+    [TRACE_RECORD_MARK] = {decode_range, RANGE_SIZE, TRACE_MARK},
+};
+
+bool trace_cursor_advance(struct trace_cursor *cursor)
+{
+    for (const struct trace_record *head = NULL; (head = next_record(cursor, &cursor->position));) {
+        if (head->kind >= TRACE_RECORD_KINDS || !decoders[head->kind].decode)
+            continue;
+        const struct record_decoder *decoder = &decoders[head->kind];
+        enum decoding decoding =
+            head->size < decoder->least_size ? UNREADABLE : decoder->decode(cursor, head);
+        if (decoding == UNREADABLE)
+            give_up(cursor, &cursor->position);
+        if (decoding != DECODED)
+            continue;
+
+        /* Time must not run backwards, though two cores' counters may differ by a few ticks. */
+        uint64_t time = trace_nanoseconds(&cursor->reader->file, cursor->base + head->time);
+        if (time > cursor->event.time)
+            cursor->event.time = time;
+        cursor->event.kind = decoder->kind;
+        return !cursor->reader->failed;
+    }
+    return false;
+}
+
+void trace_cursor_free(struct trace_cursor *cursor)
+{
+    buffer_free(&cursor->position.scratch);
+    buffer_free(&cursor->ahead.scratch);
+    buffer_free(&cursor->thread_name);
+}

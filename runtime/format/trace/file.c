@@ -1,0 +1,268 @@
+#include "format/trace/internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/io.h"
+
+static bool read_header(struct trace_file *file, struct error *error)
+{
+    struct trace_header *header = &file->header;
+    ssize_t size = read_at(file->fd, header, sizeof *header, 0);
+    if (size < 0)
+        return error_set(error, "%m%s", errno == ESPIPE ? "; copy the trace to a file first" : "");
+    if (size == 0)
+        return error_set(error, "the file is empty; the disk may have been full");
+    if (memcmp(header->magic, TRACE_MAGIC, sizeof header->magic) != 0)
+        return error_set(error, "not a cupatch trace; CUPATCH_TRACE=FILE makes one");
+    if (header->version > TRACE_VERSION)
+        return error_set(error, "a trace of version %" PRIu32 "; read it with a newer cupatch",
+                         header->version);
+    if ((size_t)size < sizeof *header)
+        return error_set(error,
+                         "the trace is truncated inside its header; nothing is left to read");
+    if (header->version == 0 || header->tick == 0
+        || header->checksum != trace_header_checksum(header))
+        return error_set(error, TRACE_DAMAGED " in its header");
+    header->host[sizeof header->host - 1] = '\0';
+    header->program[sizeof header->program - 1] = '\0';
+    header->filter[sizeof header->filter - 1] = '\0';
+    return true;
+}
+
+static bool is_sound(const struct trace_block *block)
+{
+    return block->magic == TRACE_BLOCK_MAGIC && block->size > 0 && block->size % TRACE_PAGE == 0
+        && block->size <= TRACE_LARGEST_BLOCK && block->used <= block->size - sizeof *block
+        && block->seal >> 32 <= block->used;
+}
+
+bool trace_damaged_at(uint64_t offset, struct error *error)
+{
+    return error_set(error, TRACE_DAMAGED " in the block at byte %" PRIu64, offset);
+}
+
+/* Reads a block's head, and as much of its body as there is. `into` never shrinks. */
+static bool read_block(const struct trace_file *file, uint64_t offset, struct buffer *into,
+                       size_t *body_size, struct error *error)
+{
+    struct trace_block head = {0};
+    if (read_at(file->fd, &head, sizeof head, offset) < 0)
+        return error_set(error, "%m");
+    size_t wanted = sizeof head + (is_sound(&head) ? head.used : 0);
+    if (into->size < wanted && !buffer_extend(into, wanted - into->size))
+        return error_set(error, "out of memory");
+    struct trace_block *block = memcpy(into->data, &head, sizeof head);
+    ssize_t size = read_at(file->fd, block->body, wanted - sizeof head, offset + sizeof head);
+    *body_size = (size_t)size;
+    return size >= 0 || error_set(error, "%m");
+}
+
+/* Whether a running writer has started the block anew since its head was read. */
+static bool was_reused(const struct trace_file *file, struct trace_place place,
+                       const struct trace_block *block)
+{
+    struct trace_block now = {0};
+    return file->in_use
+        && (read_at(file->fd, &now, sizeof now, place.offset) != sizeof now
+            || now.mapped_at != block->mapped_at || now.sequence != place.sequence
+            || now.used < block->used);
+}
+
+const struct trace_block *trace_file_load(const struct trace_file *file, struct trace_place place,
+                                          struct buffer *into, struct error *error)
+{
+    size_t size = 0;
+    if (!read_block(file, place.offset, into, &size, error))
+        return NULL;
+
+    struct trace_block *block = (struct trace_block *)into->data;
+    uint32_t sealed = (uint32_t)(block->seal >> 32);
+    bool sound = is_sound(block) && (size == block->used || file->truncated)
+              && (sealed == 0 || sealed > size
+                  || trace_block_checksum(block, sealed) == (uint32_t)block->seal);
+    if (!sound && !file->in_use) {
+        trace_damaged_at(place.offset, error);
+        return NULL;
+    }
+    block->used = sound && !was_reused(file, place, block) ? (uint32_t)size : 0;
+    return block;
+}
+
+/* `numbers` maps each `mapped_at` to one more than the index of its block list. */
+static struct trace_block_list *block_list_of(struct trace_file *file, struct map *numbers,
+                                              uint64_t mapped_at)
+{
+    uintptr_t number = (uintptr_t)map_get(numbers, mapped_at);
+    if (number == 0) {
+        number = file->lists.count + 1;
+        if (!array_push(&file->lists, {.mapped_at = mapped_at})
+            || !map_put(numbers, mapped_at, (void *)number))
+            return NULL;
+    }
+    return &file->lists.items[number - 1];
+}
+
+static bool note_block(struct trace_file *file, struct map *numbers,
+                       const struct trace_block *block, uint64_t offset, struct error *error)
+{
+    struct trace_place place = {offset, block->sequence};
+    struct trace_places *list = block->kind == TRACE_BLOCK_DEFINITIONS ? &file->definitions
+                              : block->kind == TRACE_BLOCK_TALLIES     ? &file->tallies
+                                                                       : NULL;
+    if (block->kind == TRACE_BLOCK_RECORDS) {
+        if (block->mapped_at == 0)
+            return trace_damaged_at(offset, error);
+        struct trace_block_list *blocks = block_list_of(file, numbers, block->mapped_at);
+        if (!blocks)
+            return error_set(error, "out of memory");
+        if (block->mapped_at == offset)
+            return trace_file_load(file, place, &blocks->newest, error);
+        list = &blocks->places;
+    }
+    return !list || array_push(list, place) || error_set(error, "out of memory");
+}
+
+/* A page of zeros is room that a thread had taken, and not yet written, when the run ended. */
+static bool find_blocks(struct trace_file *file, struct error *error)
+{
+    static const struct trace_block zeros;
+    struct map numbers = {0};
+    struct trace_block block;
+    ssize_t size = 0;
+    bool good = true;
+    for (uint64_t offset = TRACE_PAGE;
+         good && (size = read_at(file->fd, &block, sizeof block, offset)) == sizeof block;
+         offset += is_sound(&block) ? block.size : TRACE_PAGE) {
+        if (is_sound(&block))
+            good = note_block(file, &numbers, &block, offset, error);
+        else if (!file->in_use && memcmp(&block, &zeros, sizeof block) != 0)
+            good = trace_damaged_at(offset, error);
+    }
+    map_free(&numbers);
+    return good && (size >= 0 || error_set(error, "%m"));
+}
+
+static int by_sequence(const void *left, const void *right)
+{
+    uint64_t a = ((const struct trace_place *)left)->sequence;
+    uint64_t b = ((const struct trace_place *)right)->sequence;
+    return (a > b) - (a < b);
+}
+
+static void sort_places(struct trace_places *places)
+{
+    if (places->count > 0)
+        qsort(places->items, places->count, sizeof *places->items, by_sequence);
+}
+
+/* The mapped block ends its list. A copy of the same records may be unfinished, so it gives way. */
+static void end_with_mapped_block(struct trace_block_list *blocks)
+{
+    const struct trace_block *newest = (const struct trace_block *)blocks->newest.data;
+    struct trace_places *places = &blocks->places;
+    if (!newest || (newest->used == 0 && places->count > 0))
+        return;
+    while (places->count > 0 && places->items[places->count - 1].sequence >= newest->sequence)
+        places->count--;
+    array_push(places, {blocks->mapped_at, newest->sequence});
+}
+
+/* Keeps one run of blocks without a gap: the first in a truncated file, else the last. */
+static bool close_gaps(const struct trace_file *file, struct trace_block_list *blocks,
+                       struct error *error)
+{
+    struct trace_place *places = blocks->places.items;
+    size_t first = 0;
+    size_t end = blocks->places.count;
+    for (size_t i = 1; i < end; i++) {
+        if (places[i].sequence != places[i - 1].sequence + 1)
+            *(file->truncated ? &end : &first) = i;
+    }
+
+    bool lacks_start = end > 0 && places[first].sequence > 0;
+    if (lacks_start && !(file->header.flags & TRACE_CAPPED) && !file->in_use) {
+        if (!file->truncated)
+            return error_set(error, TRACE_DAMAGED ": a block of calls is missing");
+        end = first;
+    }
+    if (first > 0)
+        memmove(places, places + first, (end - first) * sizeof *places);
+    blocks->places.count = end - first;
+    return true;
+}
+
+static bool order_block_list(const struct trace_file *file, struct trace_block_list *blocks,
+                             struct error *error)
+{
+    if (blocks->newest.size == 0 && !file->truncated && !file->in_use)
+        return trace_damaged_at(blocks->mapped_at, error);
+    sort_places(&blocks->places);
+    end_with_mapped_block(blocks);
+    if (blocks->places.failed)
+        return error_set(error, "out of memory");
+    if (!close_gaps(file, blocks, error))
+        return false;
+
+    struct trace_block first = {0};
+    if (blocks->places.count > 0)
+        read_at(file->fd, &first, sizeof first, blocks->places.items[0].offset);
+    blocks->calls_before = first.mapped_at == blocks->mapped_at ? first.calls_before : 0;
+    return true;
+}
+
+/* A writer holds a lock of either kind. NFS gives a reader only the shared one. */
+static bool is_locked(int fd)
+{
+    bool taken = flock(fd, LOCK_EX | LOCK_NB) == 0
+              || (errno != EWOULDBLOCK && flock(fd, LOCK_SH | LOCK_NB) == 0);
+    if (taken)
+        flock(fd, LOCK_UN);
+    return !taken && errno == EWOULDBLOCK;
+}
+
+bool trace_file_open(struct trace_file *file, const char *path, struct error *error)
+{
+    /* Without O_NONBLOCK, a named pipe would wait for a writer before it could be refused. */
+    file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->fd < 0)
+        return error_set(error, "%m");
+    file->in_use = is_locked(file->fd);
+
+    struct stat status;
+    if (!read_header(file, error))
+        return false;
+    if (fstat(file->fd, &status) != 0)
+        return error_set(error, "%m");
+    file->truncated = (uint64_t)status.st_size < file->header.length;
+    if (!find_blocks(file, error))
+        return false;
+
+    if (file->lists.count < file->header.mapped_blocks && !file->truncated && !file->in_use)
+        return error_set(error, TRACE_DAMAGED ": the calls of a thread are missing");
+    sort_places(&file->definitions);
+    ARRAY_EACH (blocks, &file->lists) {
+        if (!order_block_list(file, blocks, error))
+            return false;
+    }
+    return true;
+}
+
+void trace_file_close(struct trace_file *file)
+{
+    ARRAY_EACH (blocks, &file->lists) {
+        array_free(&blocks->places);
+        buffer_free(&blocks->newest);
+    }
+    array_free(&file->lists);
+    array_free(&file->definitions);
+    array_free(&file->tallies);
+    if (file->fd >= 0)
+        close(file->fd);
+}

@@ -1,0 +1,251 @@
+/*
+ * The bytes of a trace, shared by its writer and its reader; docs/formats.md tells how they
+ * fit together. Nothing here may change without a new version. New kinds of block, definition,
+ * record and tally need none, since readers skip what they do not know.
+ */
+#ifndef CUPATCH_FORMAT_TRACE_LAYOUT_H
+#define CUPATCH_FORMAT_TRACE_LAYOUT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "summary/summary.h"
+
+#define TRACE_MAGIC "\211CUPTRC\n"
+#define TRACE_VERSION 1
+
+/* The header takes one page, and each block a whole number of them. */
+#define TRACE_PAGE 4096U
+#define TRACE_LARGEST_BLOCK (16 * TRACE_PAGE)
+
+enum trace_flag {
+    TRACE_FINISHED = 1,
+    TRACE_STOPPED = 2,
+    TRACE_CAPPED = 4, /* blocks have been given up, so the tallies have the totals */
+};
+
+#define TRACE_FILTER_CUT "..."
+
+struct trace_header {
+    char magic[8];
+    uint32_t version;
+    uint32_t checksum; /* of the members from `pid` to `program`, and of the filter's text */
+    int32_t pid;
+    int32_t rank;
+    uint64_t start_unix_ns;
+    char host[128];
+    char program[256];
+    uint64_t tick;   /* in nanoseconds, times 2^32; it gets better as the run goes on */
+    uint64_t length; /* the file has been at least this long */
+    uint32_t flags;
+    uint32_t mapped_blocks; /* how many blocks records have been written in */
+    char
+        filter[3072]; /* CUPATCH_FILTER, or empty; one that does not fit ends in TRACE_FILTER_CUT */
+};
+
+/* ---- Blocks ---- */
+
+#define TRACE_BLOCK_MAGIC 0x4b4c4243U
+
+enum trace_block_kind {
+    TRACE_BLOCK_DEFINITIONS = 1,
+    TRACE_BLOCK_RECORDS,
+    TRACE_BLOCK_TALLIES,
+};
+
+struct trace_block {
+    uint32_t magic;
+    uint32_t kind;
+    uint32_t size;
+    uint32_t used; /* bytes of `body` */
+    /* 0, or a count of bytes in the upper half, and in the lower their trace_block_checksum. */
+    uint64_t seal;
+    uint64_t mapped_at;    /* of records: the offset of the block that they were written in */
+    uint64_t sequence;     /* among the blocks with one `mapped_at`, or among definitions */
+    uint64_t calls_before; /* in the earlier blocks with its `mapped_at` */
+    unsigned char body[];
+};
+
+uint32_t trace_header_checksum(const struct trace_header *header);
+
+/* Of `mapped_at`, the members after it, and the first `size` bytes of the body. */
+uint32_t trace_block_checksum(const struct trace_block *block, uint32_t size);
+
+/* ---- Definitions. Each kind is numbered from 1 in order, and 0 stands for none. ---- */
+
+#pragma pack(push, 1)
+
+enum trace_definition_kind {
+    TRACE_DEFINE_TEXT = 1, /* ends with a NUL */
+    TRACE_DEFINE_TYPE,
+    TRACE_DEFINE_FUNCTION,
+};
+
+struct trace_definition {
+    uint32_t kind;
+    uint32_t size; /* of what follows */
+};
+
+/* These mirror the descriptions of <cupatch/abi.h>. Members follow a type or a function. */
+
+struct trace_type_definition {
+    uint32_t kind;
+    uint32_t name;
+    uint32_t size;
+    uint32_t count;
+    uint32_t target;
+};
+
+struct trace_function_definition {
+    uint32_t symbol;
+    uint32_t name;
+    uint32_t api;
+    uint32_t flags;
+    uint32_t signature;
+    uint32_t result;
+};
+
+struct trace_member_definition {
+    int64_t value;
+    uint32_t name;
+    uint32_t type;
+    uint16_t direction;
+    int16_t length;
+};
+
+/* ---- Records ---- */
+
+enum trace_record_kind {
+    TRACE_RECORD_THREAD = 1,
+    TRACE_RECORD_CALL,
+    TRACE_RECORD_ENTER, /* a call record without its end, which a later record may have */
+    TRACE_RECORD_RETURN,
+    TRACE_RECORD_UNWIND,
+    TRACE_RECORD_KERNEL,
+    TRACE_RECORD_GPU,
+    TRACE_RECORD_MEMORY,
+    TRACE_RECORD_COPY,
+    TRACE_RECORD_PUSH,
+    TRACE_RECORD_POP,
+    TRACE_RECORD_START,
+    TRACE_RECORD_END,
+    TRACE_RECORD_MARK,
+    TRACE_RECORD_KINDS,
+};
+
+struct trace_record {
+    uint16_t size; /* with these members */
+    uint8_t kind;
+    uint8_t depth;
+    uint32_t time; /* in ticks, after the last thread record's `base` */
+};
+
+/* Opens every block, and comes again when the thread changes or `time` would overflow. */
+struct trace_thread_record {
+    struct trace_record head;
+    uint64_t base; /* in ticks, from the start of the trace */
+    uint32_t thread;
+    char name[];
+};
+
+/* After a call or a return record come the launch part, if any, and the encoded arguments. */
+struct trace_call_record {
+    struct trace_record head;
+    uint16_t function;
+    uint16_t result;
+    uint32_t duration; /* in ticks */
+};
+
+/* Ends the last call of its depth. */
+struct trace_return_record {
+    struct trace_record head;
+    uint64_t result;
+    uint64_t duration;
+};
+
+/* Stands in for a launch's encoded arguments, unless the launch takes its shape through a pointer.
+ * In that case an enter record has only its `name`. */
+struct trace_launch_part {
+    uint32_t name;
+    uint32_t shared_bytes;
+    uint32_t grid[3];
+    uint32_t block[3];
+    uint64_t kernel;
+    uint64_t stream;
+};
+
+struct trace_kernel_record {
+    struct trace_record head;
+    uint32_t name;
+    uint8_t failed;
+};
+
+struct trace_gpu_record {
+    struct trace_record head;
+    uint64_t age_ns; /* how long before the record the work started */
+    uint64_t duration_ns;
+    uint64_t context;
+    uint64_t stream;
+    uint32_t thread;
+    uint32_t kernel;
+    uint16_t function;
+    uint16_t device;
+    uint8_t direction; /* enum copy_direction; any other number where it is no copy */
+};
+
+struct trace_memory_state {
+    uint64_t serial; /* of the change that led to it */
+    uint64_t bytes;
+    uint64_t peak_bytes;
+    uint64_t unfreed_allocations;
+    uint64_t unfreed_bytes;
+};
+
+struct trace_memory_record {
+    struct trace_record head;
+    int64_t change;
+    struct trace_memory_state state;
+    uint16_t device;
+};
+
+struct trace_copy_record {
+    struct trace_record head;
+    uint64_t bytes;
+    uint8_t direction;
+};
+
+struct trace_range_record {
+    struct trace_record head;
+    uint64_t id;
+    uint32_t domain;
+    char text[];
+};
+
+#pragma pack(pop)
+
+/* ---- Tallies ---- */
+
+enum trace_tally_kind {
+    TRACE_TALLY_CALL = 1, /* by function; `amount` is in ticks */
+    TRACE_TALLY_KERNEL,   /* by the text of its name */
+    TRACE_TALLY_COPY,     /* by direction; `amount` is in bytes */
+    TRACE_TALLY_MEMORY,   /* by device */
+    TRACE_TALLY_KINDS,
+};
+
+struct trace_tally {
+    uint32_t kind;
+    uint32_t key;
+    union {
+        struct {
+            uint64_t count;
+            uint64_t errors;
+            uint64_t amount;
+            uint64_t timed; /* how many runs on the GPU `gpu_ns` is for */
+            uint64_t gpu_ns;
+        };
+        struct trace_memory_state memory;
+    };
+};
+
+#endif

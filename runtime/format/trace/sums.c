@@ -1,0 +1,124 @@
+#include "format/trace/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool trace_sums_init(struct trace_sums *sums, const struct trace_names *names)
+{
+    sums->counts[TRACE_TALLY_CALL] = names->functions.count;
+    sums->counts[TRACE_TALLY_KERNEL] = names->texts.count;
+    sums->counts[TRACE_TALLY_COPY] = COPY_DIRECTIONS;
+    sums->counts[TRACE_TALLY_MEMORY] = MEMORY_DEVICES;
+    for (int kind = TRACE_TALLY_CALL; kind < TRACE_TALLY_KINDS; kind++) {
+        if (!(sums->tallies[kind] = calloc(sums->counts[kind], sizeof(struct trace_tally))))
+            return false;
+    }
+    return true;
+}
+
+void trace_sums_free(struct trace_sums *sums)
+{
+    for (int kind = TRACE_TALLY_CALL; kind < TRACE_TALLY_KINDS; kind++)
+        free(sums->tallies[kind]);
+}
+
+/* False if its key names nothing. */
+static bool add_tally(struct trace_sums *sums, const struct trace_tally *tally)
+{
+    if (tally->kind < TRACE_TALLY_CALL || tally->kind >= TRACE_TALLY_KINDS)
+        return true;
+    if (tally->key >= sums->counts[tally->kind])
+        return false;
+    struct trace_tally *sum = &sums->tallies[tally->kind][tally->key];
+    if (tally->kind == TRACE_TALLY_MEMORY) {
+        trace_sums_keep(sum, tally->memory);
+        return true;
+    }
+    sum->count += tally->count;
+    sum->errors += tally->errors;
+    sum->amount += tally->amount;
+    sum->timed += tally->timed;
+    sum->gpu_ns += tally->gpu_ns;
+    return true;
+}
+
+bool trace_sums_load(struct trace_sums *sums, const struct trace_file *file, struct error *error)
+{
+    for (int kind = TRACE_TALLY_CALL; kind < TRACE_TALLY_KINDS; kind++)
+        memset(sums->tallies[kind], 0, sums->counts[kind] * sizeof(struct trace_tally));
+
+    struct buffer scratch = {0};
+    bool good = true;
+    for (size_t i = 0; good && i < file->tallies.count; i++) {
+        const struct trace_block *block =
+            trace_file_load(file, file->tallies.items[i], &scratch, error);
+        good = block != NULL;
+        for (size_t j = 0; good && j < block->used / sizeof(struct trace_tally); j++) {
+            good = add_tally(sums, (const struct trace_tally *)block->body + j) || file->in_use
+                || error_set(error, TRACE_DAMAGED " in its totals");
+        }
+    }
+    buffer_free(&scratch);
+    return good;
+}
+
+static void add_to_row(struct summary_row *row, const struct trace_tally *tally)
+{
+    row->count += tally->count;
+    row->errors += tally->errors;
+    row->timed += tally->timed;
+    row->gpu_ns += tally->gpu_ns;
+}
+
+static void add_calls(const struct trace_sums *sums, const struct trace_file *file,
+                      const struct trace_names *names, struct summary *summary)
+{
+    for (uint32_t key = 1; key < sums->counts[TRACE_TALLY_CALL]; key++) {
+        const struct trace_tally *tally = &sums->tallies[TRACE_TALLY_CALL][key];
+        const struct trace_function *function = names->functions.items[key];
+        if (tally->count > 0 || tally->timed > 0) {
+            struct summary_row *row = summary_call(summary, function->described.symbol);
+            add_to_row(row, tally);
+            row->total_ns += trace_nanoseconds(file, tally->amount);
+            row->unknown |= (function->described.flags & CUPATCH_UNKNOWN) != 0;
+        }
+    }
+}
+
+static void add_kernels(const struct trace_sums *sums, const struct trace_names *names,
+                        struct summary *summary)
+{
+    for (uint32_t key = 0; key < sums->counts[TRACE_TALLY_KERNEL]; key++) {
+        const struct trace_tally *tally = &sums->tallies[TRACE_TALLY_KERNEL][key];
+        if (tally->count > 0 || tally->timed > 0)
+            add_to_row(summary_kernel(summary, names->texts.items[key]), tally);
+    }
+}
+
+static void add_memory(const struct trace_sums *sums, struct summary *summary)
+{
+    struct memory_totals totals = {0};
+    for (int i = 0; i < MEMORY_DEVICES; i++) {
+        struct trace_memory_state state = sums->tallies[TRACE_TALLY_MEMORY][i].memory;
+        totals.devices[i] = (struct device_memory){
+            .bytes = state.bytes,
+            .peak_bytes = state.peak_bytes,
+            .unfreed_allocations = state.unfreed_allocations,
+            .unfreed_bytes = state.unfreed_bytes,
+        };
+    }
+    for (int i = 0; i < COPY_DIRECTIONS; i++) {
+        const struct trace_tally *tally = &sums->tallies[TRACE_TALLY_COPY][i];
+        totals.copies[i] = (struct copy_totals){
+            .count = tally->count, .bytes = tally->amount, .gpu_ns = tally->gpu_ns};
+    }
+    memory_totals_add(&summary->memory, &totals);
+}
+
+void trace_sums_add_to(const struct trace_sums *sums, const struct trace_file *file,
+                       const struct trace_names *names, struct summary *summary)
+{
+    add_calls(sums, file, names, summary);
+    add_kernels(sums, names, summary);
+    add_memory(sums, summary);
+}

@@ -1,0 +1,137 @@
+/* What the model's files share. "The lock" is the global one. */
+#ifndef CUPATCH_MODEL_INTERNAL_H
+#define CUPATCH_MODEL_INTERNAL_H
+
+#include "base/lock.h"
+#include "model/tool.h"
+
+/* ---- tools.c ---- */
+
+/* The tools that run, in lists that end with NULL. It is replaced whole, and never freed. */
+struct running_tools {
+    const struct tool *all[TOOL_COUNT + 1];
+    const struct tool *by_work[CUPATCH_WORK_MEMSET + 1][TOOL_COUNT + 1];
+    const struct tool *by_id[TOOL_COUNT];
+    bool want_copies, edit_graphs;
+};
+
+extern const struct running_tools *_Atomic running_tools;
+
+#define RAISE(event, ...)                                                                          \
+    for (const struct tool *const *tool_ = running_tools->all; *tool_; tool_++) {                  \
+        if ((*tool_)->event)                                                                       \
+            (*tool_)->event(__VA_ARGS__);                                                          \
+    }
+
+bool tools_observe(const struct tool *const tools[TOOL_COUNT]);
+void tools_after_fork(void);
+
+/* The handler that `calls` has for a function, or NULL. */
+const struct call_handler *handler_for(const struct call_handler (*calls)[MEANING_COUNT],
+                                       const struct cupatch_function *function);
+
+/* ---- objects.c ---- */
+
+struct memory_pool {
+    struct cuda_object object;
+    int device;
+};
+
+/* A graph that has been instantiated. Its nodes name those of its executables, so while a tool
+ * edits graphs it is kept until the last of them has gone. */
+struct source_graph {
+    struct cuda_object object;
+    long executables;
+    bool destroyed; /* as far as the program knows */
+};
+
+/* With the lock. A cleared record that cannot be found yet; NULL without memory. */
+void *object_new(enum object_kind kind, void *handle);
+void object_publish(struct cuda_object *object);
+void object_set_owner(struct cuda_object *object, enum owner which, void *owner);
+
+/*
+ * The driver may give a handle or an address out again before the call that freed it has returned.
+ * So a call takes a mark as it starts, and ends only records that are no newer; and a new object
+ * first ends whatever has its handle.
+ */
+uint64_t objects_mark(void);
+
+/* Without the lock. Each takes any record, or NULL. */
+void object_end(void *record, uint64_t mark);
+void object_may_end(void *record);
+
+void objects_after_fork(void);
+
+/* What ending a record takes, beyond the above: with the lock, and last, without it. */
+void allocation_withdraw(struct cuda_object *object), kernel_withdraw(struct cuda_object *object);
+void allocation_release(struct cuda_object *object), kernel_release(struct cuda_object *object);
+void graph_release(struct cuda_object *object), stream_release(struct cuda_object *object);
+
+/* Until then no call leads to a question about its context. */
+extern atomic_bool objects_are_followed;
+
+/* Rises when code may have been unloaded unseen. */
+extern _Atomic uint64_t code_epoch;
+
+/* ---- The steps of calls, by file. observer.c has the table. ---- */
+
+typedef void call_step(struct cupatch_call *call);
+
+call_step context_made, context_attached, context_destroying, context_detaching, context_destroyed;
+call_step primary_retained, primary_releasing, primary_resetting, primary_dropped;
+call_step green_made, green_destroying, green_destroyed;
+extern void *_Atomic contexts_first; /* the handle of the first that had a record */
+int device_checked(uint64_t ordinal);
+void contexts_after_fork(void);
+
+call_step stream_making, stream_made, stream_destroying;
+call_step capture_beginning, capture_begun, capture_ending, capture_ended;
+void streams_doubt_captures(void);
+void streams_after_fork(void);
+
+call_step module_loading, module_loaded, module_unloading, module_unloaded, module_got;
+/* Made if new. `context` and `library` are NULL where they are not known. */
+struct module *module_meet(void *handle, bool is_library, struct context *context,
+                           struct module *library);
+
+call_step kernel_got, kernels_listed, function_got, attribute_set, cache_config_set;
+call_step stub_registered, stub_kernel_got, stub_function_got;
+void kernels_after_fork(void);
+
+call_step memory_allocating, memory_allocated, memory_freeing, memory_freed, memory_mapped,
+    physical_retained;
+call_step pool_got, pool_destroying;
+int device_of_location(const CUmemLocation *location);
+
+call_step graph_instantiated, graph_updated, graph_node_set, graph_node_enabled;
+call_step graph_destroying, graph_destroyed;
+call_step source_destroying, source_node_added, source_node_destroying;
+
+/* The graph's nodes, as they are now. */
+struct graph_nodes graph_read(void *handle);
+void graph_node_read_kernel(struct graph_node *node, const CUDA_KERNEL_NODE_PARAMS *launch);
+void graph_nodes_free(struct graph_nodes *nodes);
+
+/* Around a launch that is not captured. The first gives false if the cap has no room for it. */
+bool graph_memory_reserve(struct graph *graph);
+void graph_memory_settle(struct graph *graph, bool launched);
+
+bool work_observe(void);
+
+/* ---- memory.c ---- */
+
+/* Sets room aside while a call is under way. False if there is too little. */
+bool memory_reserve(int device, uint64_t bytes);
+void memory_unreserve(int device, uint64_t bytes);
+
+/* Adds a copy of the first members of `wanted`, in place of `reserved` bytes. Without the lock. */
+void allocation_add(const struct allocation *wanted, uint64_t reserved);
+/* Lets go, once, of each that the range touches. Without the lock. */
+void allocations_drop(enum allocation_space space, uint64_t start, uint64_t bytes, uint64_t mark);
+void allocation_map(uint64_t start, uint64_t bytes, uint64_t physical_handle);
+void allocation_retain(uint64_t physical_handle, uint64_t address);
+void memory_count_copy(const struct copy *copy);
+void memory_after_fork(void);
+
+#endif

@@ -1,0 +1,311 @@
+/*
+ * Kernels. A record is made as its handle is given out, and ends with its module. Some libraries
+ * launch handles that no public call returned, so the driver is asked about a handle that is new,
+ * and asked again after any unload, which may have freed it unseen.
+ */
+#include <string.h>
+
+#include "base/demangle.h"
+#include "model/internal.h"
+
+atomic_ulong kernel_attribute_changes = 1;
+
+static struct map texts;
+static struct map display_names;
+static struct map
+    stub_names;              /* by the host function that stands for the kernel in cudart's calls */
+static struct map functions; /* by function_key */
+
+static const char *lasting(const char *text)
+{
+    global_lock();
+    text = text ? map_intern(&texts, text) : NULL;
+    global_unlock();
+    return text;
+}
+
+static uintptr_t function_key(const struct kernel *library_kernel, const void *context)
+{
+    return (uintptr_t)library_kernel ^ (uintptr_t)context * 0x9e3779b97f4a7c15U;
+}
+
+void kernel_withdraw(struct cuda_object *object)
+{
+    const struct kernel *kernel = (struct kernel *)object;
+    if (kernel->library_kernel)
+        map_put(&functions,
+                function_key(kernel->library_kernel, object->owners[OWNER_CONTEXT].owner), NULL);
+}
+
+void kernel_release(struct cuda_object *object)
+{
+    free(atomic_exchange(&((struct kernel *)object)->parameters, NULL));
+}
+
+/* With the lock. */
+static void set_module(struct kernel *kernel, struct module *module)
+{
+    if (!module || kernel->module)
+        return;
+    kernel->module = module;
+    object_set_owner(&kernel->object, OWNER_PARENT, module);
+    if (module->seen_loading)
+        kernel->checked = 0;
+}
+
+/* Made if new. `name` lasts, and like `module` is NULL where it is not known. */
+static struct kernel *meet(void *handle, bool is_library_kernel, const char *name,
+                           struct module *module)
+{
+    uint64_t mark = objects_mark();
+    struct kernel *kernel = object_of(KIND_KERNEL, handle);
+    if (kernel
+        && (kernel->is_library_kernel != is_library_kernel
+            || (name && kernel->name && kernel->name != name)
+            || (module && kernel->module && kernel->module != module)))
+        object_end(kernel, mark);
+
+    global_lock();
+    kernel = object_of(KIND_KERNEL, handle);
+    if (!kernel && handle && (kernel = object_new(KIND_KERNEL, handle))) {
+        kernel->is_library_kernel = is_library_kernel;
+        kernel->checked = code_epoch;
+        object_publish(&kernel->object);
+    }
+    if (kernel && name)
+        kernel->name = name;
+    if (kernel && name && kernel->checked)
+        kernel->checked = code_epoch;
+    if (kernel)
+        set_module(kernel, module);
+    global_unlock();
+    return kernel;
+}
+
+/* A driver that is too old to answer has no libraries that hide their handles. */
+static struct kernel *ask_driver(void *handle, struct kernel *old)
+{
+    bool is_library_kernel = old && old->is_library_kernel;
+    model_find_driver();
+    for (int tries = 0; tries < 2; tries++, is_library_kernel = !is_library_kernel) {
+        const char *name = NULL;
+        if ((is_library_kernel ? cuda.cuKernelGetName : cuda.cuFuncGetName)(&name, handle) == 0
+            && name)
+            return meet(handle, is_library_kernel, lasting(name), NULL);
+    }
+    if (old && old->checked)
+        old->checked = code_epoch;
+    return old;
+}
+
+struct kernel *kernel_of_handle(void *handle)
+{
+    struct kernel *kernel = object_of(KIND_KERNEL, handle);
+    bool sure = kernel && kernel->name && (!kernel->checked || kernel->checked == code_epoch);
+    return sure || !handle ? kernel : ask_driver(handle, kernel);
+}
+
+const char *kernel_known_name(const void *handle)
+{
+    const struct kernel *kernel = object_of(KIND_KERNEL, handle);
+    return kernel ? kernel->name : map_get(&stub_names, (uintptr_t)handle);
+}
+
+const char *kernel_display_name(const char *name)
+{
+    const char *display = map_get(&display_names, (uintptr_t)name);
+    if (display || !name)
+        return display;
+    struct buffer text = {0};
+    demangle(&text, name);
+    global_lock();
+    display = text.failed ? NULL : lasting(buffer_text(&text));
+    map_put(&display_names, (uintptr_t)name, (void *)display);
+    global_unlock();
+    buffer_free(&text);
+    return display ? display : name;
+}
+
+static struct kernel *meet_function(void *handle, struct kernel *of, struct context *context)
+{
+    struct kernel *function = meet(handle, false, of->name, NULL);
+    global_lock();
+    if (function && context && !function->library_kernel) {
+        function->library_kernel = of;
+        function->checked = of->checked ? function->checked : 0;
+        object_set_owner(&function->object, OWNER_CONTEXT, context->host);
+        object_set_owner(&function->object, OWNER_PARENT, of);
+        map_put(&functions, function_key(of, context->host), function);
+    }
+    global_unlock();
+    return function;
+}
+
+/* A function that was loaded unseen is taken to be of the context that it runs in. */
+static struct kernel *place_function(struct kernel *function, struct context *context)
+{
+    if (function->checked && context && !function->object.owners[OWNER_CONTEXT].owner) {
+        global_lock();
+        object_set_owner(&function->object, OWNER_CONTEXT, context->host);
+        if (function->module)
+            module_meet(function->module->object.handle, false, context, NULL);
+        global_unlock();
+    }
+    return function;
+}
+
+struct kernel *kernel_function(struct kernel *kernel, struct context *context)
+{
+    if (!kernel->is_library_kernel)
+        return place_function(kernel, context);
+    if (!context)
+        return NULL;
+    struct kernel *function = map_get(&functions, function_key(kernel, context->host));
+    void *handle = context->object.handle;
+    if ((function && function->library_kernel == kernel) || cuda.cuCtxPushCurrent_v2(handle) != 0)
+        return function;
+    int mode = driver_relax_capture(); /* the driver may load the code now */
+    int result = cuda.cuKernelGetFunction(&handle, kernel->object.handle);
+    driver_restore_capture(mode);
+    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    return result == 0 ? meet_function(handle, kernel, context) : NULL;
+}
+
+struct module *kernel_module(struct kernel *kernel)
+{
+    void *handle = NULL;
+    if (kernel->module
+        || (kernel->is_library_kernel ? cuda.cuKernelGetLibrary
+                                      : cuda.cuFuncGetModule)(&handle, kernel->object.handle))
+        return kernel->module;
+    struct module *library = kernel->library_kernel ? kernel_module(kernel->library_kernel) : NULL;
+    global_lock();
+    struct context *context = (struct context *)kernel->object.owners[OWNER_CONTEXT].owner;
+    set_module(kernel, module_meet(handle, kernel->is_library_kernel, context, library));
+    global_unlock();
+    return kernel->module;
+}
+
+/* A handle that may have been freed unseen may now be another kernel of the same name. A layout
+ * that is replaced for that reason is not freed: a thread may be reading it. */
+const struct parameter_layout *kernel_parameters(struct kernel *kernel)
+{
+    uint64_t epoch = code_epoch;
+    struct parameter_layout *known = kernel->parameters;
+    if (known && (!kernel->checked || kernel->parameters_checked == epoch))
+        return known;
+    struct parameter_layout *asked =
+        parameters_ask(kernel->object.handle, kernel->is_library_kernel);
+    bool is_news =
+        asked
+        && (!known || known->count != asked->count
+            || memcmp(known->places, asked->places, asked->count * sizeof *asked->places) != 0);
+    if (is_news && atomic_compare_exchange_strong(&kernel->parameters, &known, asked))
+        known = asked;
+    else
+        free(asked);
+    kernel->parameters_checked = epoch;
+    return known;
+}
+
+/* The module or library that a call names, whose type tells which. */
+static struct module *module_argument(const struct cupatch_call *call, unsigned index)
+{
+    bool is_library = strcmp(call->function->parameters[index].type->name, "CUlibrary") == 0;
+    return module_meet(pointer_argument(call, index), is_library, NULL, NULL);
+}
+
+void kernel_got(struct cupatch_call *call)
+{
+    struct module *module = call_succeeded(call) ? module_argument(call, 1) : NULL;
+    if (module)
+        meet(output_argument(call, 0), module->is_library, lasting(pointer_argument(call, 2)),
+             module);
+}
+
+/* The array may be longer than the module has kernels. */
+void kernels_listed(struct cupatch_call *call)
+{
+    struct module *module = call_succeeded(call) ? module_argument(call, 2) : NULL;
+    void *const *handles = pointer_argument(call, 0);
+    unsigned count = 0;
+    if (module && handles)
+        (module->is_library ? cuda.cuLibraryGetKernelCount
+                            : cuda.cuModuleGetFunctionCount)(&count, module->object.handle);
+    for (unsigned i = 0; i < count && i < unsigned_argument(call, 1); i++)
+        meet(handles[i], module->is_library, NULL, module);
+}
+
+/* Libraries ask before each launch. */
+void function_got(struct cupatch_call *call)
+{
+    void *handle = call_succeeded(call) ? output_argument(call, 0) : NULL;
+    if (!handle || handle == pointer_argument(call, 1))
+        return;
+    const struct kernel *function = object_of(KIND_KERNEL, handle);
+    struct kernel *of = object_of(KIND_KERNEL, pointer_argument(call, 1));
+    if (of && function
+        && (function->library_kernel == of
+            || (!objects_are_followed && function->name == of->name)))
+        return;
+    if ((of = of ? of : meet(pointer_argument(call, 1), true, NULL, NULL)))
+        meet_function(handle, of, objects_are_followed ? context_of_thread() : NULL);
+}
+
+/* Libraries set the same value again before each launch. A CUkernel's call names a device last. */
+void attribute_set(struct cupatch_call *call)
+{
+    unsigned at = parameter_with(call->function, ROLE_KERNEL);
+    struct kernel *kernel = object_of(KIND_KERNEL, pointer_argument(call, at));
+    uint64_t attribute = number_argument(call, at == 0);
+    uint64_t setting = attribute << 48 | (number_argument(call, 3) + 1) << 32
+                     | number_argument(call, (at == 0) + 1);
+    size_t place = attribute % COUNT_OF(kernel->attributes_set);
+    if (call_succeeded(call)
+        && (!kernel || atomic_exchange(&kernel->attributes_set[place], setting) != setting))
+        kernel_attribute_changes++;
+}
+
+/* The driver has no call that tells it. */
+void cache_config_set(struct cupatch_call *call)
+{
+    struct kernel *kernel =
+        call_succeeded(call) ? kernel_of_handle(pointer_argument(call, 0)) : NULL;
+    int config = (int)unsigned_argument(call, 1) + 1;
+    if (kernel && atomic_exchange(&kernel->cache_config, config) != config)
+        kernel_attribute_changes++;
+}
+
+void stub_registered(struct cupatch_call *call)
+{
+    global_lock();
+    if (!(call->flags & CUPATCH_UNWOUND))
+        map_put(&stub_names, (uintptr_t)pointer_argument(call, 1),
+                (void *)lasting(pointer_argument(call, 3)));
+    global_unlock();
+}
+
+/* cudart may have got the handle through the driver's private interface. */
+static void name_after_stub(const struct cupatch_call *call, bool is_library_kernel)
+{
+    const char *name = map_get(&stub_names, (uintptr_t)pointer_argument(call, 1));
+    void *handle = name && call_succeeded(call) ? output_argument(call, 0) : NULL;
+    const struct kernel *known = object_of(KIND_KERNEL, handle);
+    if (handle && handle != pointer_argument(call, 1) && (!known || known->checked))
+        meet(handle, known ? known->is_library_kernel : is_library_kernel, name, NULL);
+}
+
+void stub_kernel_got(struct cupatch_call *call)
+{
+    name_after_stub(call, true);
+}
+
+void stub_function_got(struct cupatch_call *call)
+{
+    name_after_stub(call, false);
+}
+
+void kernels_after_fork(void)
+{
+    functions = (struct map){NULL};
+}

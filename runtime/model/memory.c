@@ -1,0 +1,261 @@
+/* Allocations by address, and the account of each device: what it holds and may still take. */
+#include <search.h>
+#include <string.h>
+
+#include "model/internal.h"
+
+/* With the lock. */
+static struct account {
+    void *tree; /* of the findable allocations */
+    struct device_memory devices[MEMORY_DEVICES];
+    uint64_t reserved[MEMORY_DEVICES];
+    uint64_t changes;
+} account;
+static uint64_t cap = MEMORY_NO_CAP;
+
+static struct {
+    _Atomic uint64_t count, bytes;
+} copies[COPY_DIRECTIONS];
+
+void memory_set_cap(uint64_t bytes)
+{
+    global_lock();
+    cap = bytes;
+    global_unlock();
+}
+
+uint64_t memory_left_under_cap(int device)
+{
+    global_lock();
+    uint64_t taken = device == NO_DEVICE
+                       ? 0
+                       : bytes_plus(account.devices[device].bytes, account.reserved[device]);
+    uint64_t left = taken < cap ? cap - taken : 0;
+    global_unlock();
+    return left;
+}
+
+bool memory_reserve(int device, uint64_t bytes)
+{
+    if (device == NO_DEVICE)
+        return true;
+    global_lock();
+    bool fits = cap == MEMORY_NO_CAP || bytes <= memory_left_under_cap(device);
+    account.reserved[device] += fits ? bytes : 0;
+    global_unlock();
+    return fits;
+}
+
+void memory_unreserve(int device, uint64_t bytes)
+{
+    global_lock();
+    if (device != NO_DEVICE)
+        account.reserved[device] -= bytes;
+    global_unlock();
+}
+
+static uint64_t last_of(const struct allocation *allocation)
+{
+    bool is_range = allocation->space == SPACE_ADDRESSES && allocation->bytes > 0;
+    return allocation->start + (is_range ? allocation->bytes - 1 : 0);
+}
+
+/* Allocations that overlap are equal. No two in the tree do. */
+static int compare(const void *left, const void *right)
+{
+    const struct allocation *a = left;
+    const struct allocation *b = right;
+    if (a->space != b->space)
+        return a->space < b->space ? -1 : 1;
+    return last_of(a) < b->start ? -1 : a->start > last_of(b);
+}
+
+static struct allocation *find(enum allocation_space space, uint64_t start, uint64_t bytes)
+{
+    struct allocation key;
+    key.space = space;
+    key.start = start;
+    key.bytes = bytes;
+    global_lock();
+    struct allocation **found = tfind(&key, &account.tree, compare);
+    struct allocation *allocation = found ? *found : NULL;
+    global_unlock();
+    return allocation;
+}
+
+struct allocation *allocation_at(uint64_t address)
+{
+    return find(SPACE_ADDRESSES, address, 1);
+}
+
+static void set_findable(struct allocation *allocation, bool findable)
+{
+    if (allocation->findable && !findable)
+        tdelete(allocation, &account.tree, compare);
+    struct allocation **found = findable ? tsearch(allocation, &account.tree, compare) : NULL;
+    allocation->findable = found && *found == allocation;
+}
+
+/* What goes with its context stays among the unfreed. The change has no bytes if it counts none. */
+static struct memory_change count(const struct allocation *allocation, int sign, bool by_program)
+{
+    if (allocation->device == NO_DEVICE || allocation->kind == CUPATCH_MEMORY_MAPPED)
+        return (struct memory_change){0};
+    struct device_memory *device = &account.devices[allocation->device];
+    uint64_t bytes = allocation->bytes * (uint64_t)sign;
+    device->bytes += bytes;
+    device->unfreed_bytes += by_program ? bytes : 0;
+    device->unfreed_allocations += by_program ? (uint64_t)sign : 0;
+    if (device->peak_bytes < device->bytes)
+        device->peak_bytes = device->bytes;
+    return (struct memory_change){allocation->device, (int64_t)bytes, ++account.changes, *device};
+}
+
+void allocation_withdraw(struct cuda_object *object)
+{
+    struct allocation *allocation = (struct allocation *)object;
+    const struct cuda_object *context = object->owners[OWNER_CONTEXT].owner;
+    set_findable(allocation, false);
+    allocation->freeing = count(allocation, -1, !context || context->alive);
+    if (allocation->physical
+        && (--allocation->physical->mappings > 0 || allocation->physical->holds > 0))
+        allocation->physical = NULL;
+}
+
+/* A mapping still has its physical memory here only if it was the last to keep that. */
+void allocation_release(struct cuda_object *object)
+{
+    const struct allocation *allocation = (struct allocation *)object;
+    if (allocation->freeing.bytes != 0)
+        RAISE(memory_changed, &allocation->freeing);
+    object_end(allocation->physical, UINT64_MAX);
+}
+
+/* The tree gives its topmost match, which parts the range about evenly. */
+static void drop_between(enum allocation_space space, uint64_t first, uint64_t last, uint64_t mark,
+                         bool all_holds)
+{
+    global_lock();
+    struct allocation *found = find(space, first, last - first + 1);
+    uint64_t start = found ? found->start : 0;
+    uint64_t end = found ? last_of(found) : UINT64_MAX;
+    uint64_t serial = found ? found->object.serial : UINT64_MAX;
+    bool drops = found && serial <= mark;
+    if (drops && (found->holds = all_holds ? 0 : found->holds - 1) == 0)
+        set_findable(found, false);
+    bool ends = drops && found->holds == 0 && found->mappings == 0;
+    global_unlock();
+
+    if (start > first)
+        drop_between(space, first, start - 1, mark, all_holds);
+    if (ends)
+        object_end(found, serial);
+    if (end < last)
+        drop_between(space, end + 1, last, mark, all_holds);
+}
+
+void allocations_drop(enum allocation_space space, uint64_t start, uint64_t bytes, uint64_t mark)
+{
+    drop_between(space, start, start + (bytes > 0 ? bytes - 1 : 0), mark, false);
+}
+
+/* In one step, so that no other thread finds the room counted twice, or not at all. */
+static void add(const struct allocation *wanted, uint64_t reserved, uint64_t physical_handle)
+{
+    struct memory_change change = {0};
+    drop_between(wanted->space, wanted->start, last_of(wanted), UINT64_MAX, true);
+    global_lock();
+    memory_unreserve(wanted->device, reserved);
+    struct allocation *allocation = object_new(KIND_ALLOCATION, (void *)wanted->start);
+    if (allocation) {
+        allocation->space = wanted->space;
+        allocation->kind = wanted->kind;
+        allocation->start = wanted->start;
+        allocation->bytes = wanted->bytes;
+        allocation->device = wanted->device;
+        allocation->context = wanted->context;
+        allocation->holds = 1;
+        if (physical_handle && (allocation->physical = find(SPACE_PHYSICAL, physical_handle, 1))) {
+            allocation->physical->mappings++;
+            allocation->device = allocation->physical->device;
+        }
+        object_set_owner(&allocation->object, OWNER_CONTEXT, wanted->context);
+        set_findable(allocation, true);
+        change = count(allocation, 1, true);
+    }
+    global_unlock();
+    if (change.bytes != 0)
+        RAISE(memory_changed, &change);
+}
+
+void allocation_add(const struct allocation *wanted, uint64_t reserved)
+{
+    add(wanted, reserved, 0);
+}
+
+void allocation_map(uint64_t start, uint64_t bytes, uint64_t physical_handle)
+{
+    add(
+        &(struct allocation){
+            .kind = CUPATCH_MEMORY_MAPPED, .start = start, .bytes = bytes, .device = NO_DEVICE},
+        0, physical_handle);
+}
+
+/* A handle that has been released comes back, as long as its memory is mapped. */
+void allocation_retain(uint64_t physical_handle, uint64_t address)
+{
+    global_lock();
+    const struct allocation *mapping = allocation_at(address);
+    struct allocation *physical = mapping ? mapping->physical : NULL;
+    if (physical && physical->holds++ == 0) {
+        physical->start = physical_handle;
+        physical->object.serial = objects_mark();
+        set_findable(physical, true);
+    }
+    global_unlock();
+}
+
+/* The driver does not know a graph's allocation until the launch has come that far. */
+static bool is_on_device(const struct copy_end *end)
+{
+    if (end->type != CU_MEMORYTYPE_UNIFIED)
+        return end->type != CU_MEMORYTYPE_HOST;
+    global_lock();
+    const struct allocation *allocation = allocation_at(end->place);
+    bool on_device = allocation && allocation->device != NO_DEVICE;
+    global_unlock();
+    return on_device;
+}
+
+enum copy_direction copy_direction(const struct copy *copy)
+{
+    static const enum copy_direction directions[2][2] = {
+        {COPY_HOST_TO_HOST, COPY_HOST_TO_DEVICE},
+        {COPY_DEVICE_TO_HOST, COPY_DEVICE_TO_DEVICE},
+    };
+    return directions[is_on_device(&copy->from)][is_on_device(&copy->to)];
+}
+
+void memory_count_copy(const struct copy *copy)
+{
+    enum copy_direction direction = copy_direction(copy);
+    copies[direction].count++;
+    copies[direction].bytes += copy_bytes(copy);
+    RAISE(copied, direction, copy_bytes(copy));
+}
+
+void memory_read(struct memory_totals *totals)
+{
+    global_lock();
+    memcpy(totals->devices, account.devices, sizeof account.devices);
+    global_unlock();
+    for (int i = 0; i < COPY_DIRECTIONS; i++)
+        totals->copies[i] =
+            (struct copy_totals){.count = copies[i].count, .bytes = copies[i].bytes};
+}
+
+void memory_after_fork(void)
+{
+    account = (struct account){.changes = 0};
+    memset(copies, 0, sizeof copies);
+}

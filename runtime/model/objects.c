@@ -1,0 +1,139 @@
+/* What all records have in common: how they are made, found, listed and ended. */
+#include <string.h>
+
+#include "model/internal.h"
+
+static const struct {
+    size_t size;
+    void (*withdraw)(struct cuda_object *object);
+    void (*release)(struct cuda_object *object);
+} kinds[KIND_COUNT] = {
+    [KIND_CONTEXT] = {sizeof(struct context)},
+    [KIND_STREAM] = {sizeof(struct stream), NULL, stream_release},
+    [KIND_MODULE] = {sizeof(struct module)},
+    [KIND_KERNEL] = {sizeof(struct kernel), kernel_withdraw, kernel_release},
+    [KIND_GRAPH] = {sizeof(struct graph), NULL, graph_release},
+    [KIND_SOURCE_GRAPH] = {sizeof(struct source_graph)},
+    [KIND_POOL] = {sizeof(struct memory_pool)},
+    [KIND_ALLOCATION] = {sizeof(struct allocation), allocation_withdraw, allocation_release},
+};
+
+struct map objects_by_handle[KIND_COUNT];
+_Atomic uint64_t code_epoch = 1;
+
+static LIST_HEAD(, cuda_object) living[KIND_COUNT], spare[KIND_COUNT];
+static _Atomic uint64_t last_serial;
+
+void *object_new(enum object_kind kind, void *handle)
+{
+    static bool reported;
+    struct cuda_object *object = LIST_FIRST(&spare[kind]);
+    if (object)
+        LIST_REMOVE(object, link);
+    else if (!(object = malloc(kinds[kind].size)) && !reported)
+        message("out of host memory; some CUDA objects are not followed from here on");
+    reported |= !object;
+    if (!object)
+        return NULL;
+    memset(object, 0, kinds[kind].size);
+    object->handle = handle;
+    object->kind = kind;
+    object->alive = true;
+    object->serial = ++last_serial;
+    LIST_INSERT_HEAD(&living[kind], object, link);
+    return object;
+}
+
+void object_publish(struct cuda_object *object)
+{
+    map_put(&objects_by_handle[object->kind], (uintptr_t)object->handle, object);
+}
+
+void object_set_owner(struct cuda_object *object, enum owner which, void *owner)
+{
+    struct ownership *ownership = &object->owners[which];
+    if (ownership->owner || !owner || !object->alive || !((struct cuda_object *)owner)->alive)
+        return;
+    *ownership = (struct ownership){.owner = owner, .object = object};
+    LIST_INSERT_HEAD(&ownership->owner->owned, ownership, link);
+}
+
+struct cuda_objects objects_list(enum object_kind kind)
+{
+    struct cuda_objects list = {0};
+    struct cuda_object *object = NULL;
+    global_lock();
+    LIST_FOREACH (object, &living[kind], link)
+        array_push(&list, object);
+    global_unlock();
+    return list;
+}
+
+uint64_t objects_mark(void)
+{
+    return last_serial;
+}
+
+void object_may_end(void *record)
+{
+    struct cuda_object *object = record;
+    if (!object)
+        return;
+    object->ending = true;
+    if (object->kind == KIND_CONTEXT && driver_has_shut_down())
+        return;
+    RAISE(ending, object);
+}
+
+/* True for the one thread that may go on to end it. */
+static bool withdraw(struct cuda_object *object, uint64_t mark)
+{
+    global_lock();
+    bool ours = object->alive && object->serial <= mark;
+    if (ours) {
+        object->alive = false;
+        LIST_REMOVE(object, link);
+        if (object_of(object->kind, object->handle) == object)
+            map_put(&objects_by_handle[object->kind], (uintptr_t)object->handle, NULL);
+        if (kinds[object->kind].withdraw)
+            kinds[object->kind].withdraw(object);
+        for (enum owner which = 0; which < OWNER_COUNT; which++) {
+            if (object->owners[which].owner)
+                LIST_REMOVE(&object->owners[which], link);
+        }
+    }
+    global_unlock();
+    return ours;
+}
+
+static struct cuda_object *first_owned(const struct cuda_object *object, uint64_t *mark)
+{
+    global_lock();
+    const struct ownership *first = LIST_FIRST(&object->owned);
+    struct cuda_object *owned = first ? first->object : NULL;
+    *mark = last_serial;
+    global_unlock();
+    return owned;
+}
+
+void object_end(void *record, uint64_t mark)
+{
+    struct cuda_object *object = record;
+    if (!object || !withdraw(object, mark))
+        return;
+    for (struct cuda_object *owned = NULL; (owned = first_owned(object, &mark));)
+        object_end(owned, mark);
+    RAISE(ended, object);
+    if (kinds[object->kind].release)
+        kinds[object->kind].release(object);
+    global_lock();
+    LIST_INSERT_HEAD(&spare[object->kind], object, link);
+    global_unlock();
+}
+
+/* The records stay in memory: the fork may have come from inside a call that has one in hand. */
+void objects_after_fork(void)
+{
+    memset(objects_by_handle, 0, sizeof objects_by_handle);
+    memset(living, 0, sizeof living);
+}

@@ -1,0 +1,274 @@
+/*
+ * The model's records: one for each CUDA object of the process.
+ *
+ * Finding a record by its handle takes no lock. The memory of a record is used again, but only for
+ * its own kind, so a program that uses an object while it destroys it cannot crash the model.
+ * Objects that are older than the model, or that were made through the driver's private interface,
+ * get their records when they are first met, and no event tells of that.
+ */
+#ifndef CUPATCH_MODEL_OBJECTS_H
+#define CUPATCH_MODEL_OBJECTS_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "base/map.h"
+#include "cuda/copies.h"
+#include "cuda/parameters.h"
+
+/* In the order that they see a call. The first three stand outside the hooks. */
+enum tool_id {
+    TOOL_LOG,
+    TOOL_STATS,
+    TOOL_TRACE,
+    TOOL_FAIL,
+    TOOL_LIMIT,
+    TOOL_SOURCES,
+    TOOL_DEBUG_INFO,
+    TOOL_SWAP,
+    TOOL_DEVICE_HEAP,
+    TOOL_DEVICE_MALLOC,
+    TOOL_GPU_TIME,
+    TOOL_RECORD,
+    TOOL_COUNT,
+};
+
+enum object_kind {
+    KIND_CONTEXT,
+    KIND_STREAM,
+    KIND_MODULE,
+    KIND_KERNEL,
+    KIND_GRAPH,
+    KIND_SOURCE_GRAPH,
+    KIND_POOL,
+    KIND_ALLOCATION,
+    KIND_COUNT,
+};
+
+/* An object ends with either of its owners. */
+enum owner {
+    OWNER_CONTEXT,
+    OWNER_PARENT,
+    OWNER_COUNT,
+};
+
+/* The start of every record. Tools use the first three members. */
+struct cuda_object {
+    void *handle;
+    void *_Atomic slots[TOOL_COUNT]; /* each tool's own data, which it frees at `ended` */
+    atomic_bool ending;              /* a call is under way that will probably end it */
+
+    bool alive;
+    enum object_kind kind;
+    uint64_t serial; /* rises with each new record */
+    LIST_ENTRY(cuda_object) link;
+    LIST_HEAD(, ownership) owned;
+    struct ownership {
+        LIST_ENTRY(ownership) link;
+        struct cuda_object *owner, *object;
+    } owners[OWNER_COUNT];
+};
+
+struct cuda_objects ARRAY(struct cuda_object *);
+
+/* The record of a handle, or NULL. Not for allocations. */
+static inline void *object_of(enum object_kind kind, const void *handle)
+{
+    extern struct map objects_by_handle[KIND_COUNT];
+    return map_get(&objects_by_handle[kind], (uintptr_t)handle);
+}
+
+/* What is alive, the newest first. While the caller holds the global lock, all of it
+ * stays so. */
+struct cuda_objects objects_list(enum object_kind kind);
+
+/* ---- Devices, contexts and streams. A device is its ordinal, below MEMORY_DEVICES. ---- */
+
+/* Host memory, or a call that cannot succeed. */
+#define NO_DEVICE (-1)
+
+struct context {
+    struct cuda_object object;
+    uint64_t id; /* the driver's, or 0 */
+    int device;
+    bool is_primary;
+    bool announced;
+    unsigned uses; /* of one that is not primary */
+    /* Holds the modules and memory that are made in this one: itself, unless it is green. */
+    struct context *host;
+};
+
+struct stream {
+    struct cuda_object object;
+    struct context *context;
+    atomic_bool began_capture;
+};
+
+/* Each gives NULL if there is none. */
+struct context *context_of_handle(void *handle);
+struct context *context_of_thread(void);
+struct context *context_of_stream(void *stream);
+
+int device_of_thread(void);
+
+/* Gives a record to each active primary context that has none. */
+void contexts_meet_primaries(void);
+
+/* Whether the process has had more than one context. */
+extern atomic_bool contexts_are_several;
+
+/* What becomes of work that is sent to a stream now. */
+enum stream_state {
+    STREAM_RUNS,
+    STREAM_CAPTURES,
+    STREAM_REFUSES,
+};
+
+enum stream_state stream_state_asked(void *stream);
+
+/* While this is 0, every stream runs its work. */
+extern atomic_long streams_maybe_capturing;
+
+static inline enum stream_state stream_state(void *stream)
+{
+    return streams_maybe_capturing > 0 ? stream_state_asked(stream) : STREAM_RUNS;
+}
+
+/* Keeps captures from beginning until captures_resume. False if one is under way. */
+bool captures_pause(void);
+void captures_resume(void);
+
+/* ---- Code ---- */
+
+/* A CUlibrary, which is in no context; or a CUmodule, which may be a library's in one context. */
+struct module {
+    struct cuda_object object;
+    bool is_library;
+    bool seen_loading; /* it, or its library: so its end will be seen too */
+    struct context *context;
+    struct module *library;
+};
+
+/* A CUkernel, which is in no context; or a CUfunction, which may be a CUkernel's in one context. */
+struct kernel {
+    struct cuda_object object;
+    const char *_Atomic name; /* mangled. Equal names are one pointer, which lasts. */
+    _Atomic uint64_t checked; /* 0 if its end will be seen; else when the name was last true */
+    bool is_library_kernel;
+    struct kernel *_Atomic library_kernel;
+    struct module *_Atomic module; /* NULL until known */
+    struct parameter_layout *_Atomic parameters;
+    _Atomic uint64_t parameters_checked;
+    atomic_int cache_config;            /* plus one, if the program has set it */
+    _Atomic uint64_t attributes_set[4]; /* the latest, to tell a repetition from a change */
+};
+
+/* For a CUfunction or CUkernel that may be shown to the driver. NULL if that does not know it. */
+struct kernel *kernel_of_handle(void *handle);
+
+/* For any handle, or a host function that stands for a kernel in cudart's calls. It asks nothing,
+ * so the name may be NULL or out of date. */
+const char *kernel_known_name(const void *handle);
+
+/* These ask the driver once, and give NULL if it cannot tell. */
+struct kernel *kernel_function(struct kernel *kernel, struct context *context);
+struct module *kernel_module(struct kernel *kernel);
+const struct parameter_layout *kernel_parameters(struct kernel *kernel);
+
+/* The demangled form of a kernel's name. It lasts. */
+const char *kernel_display_name(const char *name);
+
+/* Rises whenever the program changes an attribute of any kernel. */
+extern atomic_ulong kernel_attribute_changes;
+
+/* ---- Executable graphs. CUDA forbids using one on two threads at once. ---- */
+
+/* A kernel, copy, memset, allocation or free. A child graph's nodes stand in place of the child. */
+struct graph_node {
+    void *handle;    /* in the graph that was instantiated */
+    void *outermost; /* the node of that graph that is, or holds, this one */
+    size_t rank;     /* its place among the nodes, were they in order of topology */
+    int type;        /* as CUgraphNodeType */
+    bool disabled;
+    bool conditional; /* it is in the body of a conditional node, so it may not run */
+    bool lost;        /* `handle` no longer names it */
+    unsigned version; /* that of its graph when it was last set */
+    union {
+        struct {
+            const char *name;
+            CUDA_KERNEL_NODE_PARAMS launch; /* `func` may be a CUkernel; it has no arguments */
+            struct buffer arguments;        /* packed, for a tool that edits graphs */
+            bool has_arguments;
+        };
+        struct copy copy; /* or memset */
+        struct {
+            uint64_t address, bytes;
+            int device;  /* of a free, NO_DEVICE unless the same graph allocates the memory */
+            bool leaves; /* the allocation outlives the launch */
+        };
+    };
+};
+
+static inline bool graph_node_writes(const struct graph_node *node)
+{
+    return node->type == CU_GRAPH_NODE_TYPE_MEMCPY || node->type == CU_GRAPH_NODE_TYPE_MEMSET;
+}
+
+struct graph {
+    struct cuda_object object;
+    struct graph_nodes ARRAY(struct graph_node) nodes; /* set with the global lock */
+    unsigned version;                                  /* rises from 1 as nodes are set */
+    bool has_copies, has_memory;
+
+    struct map places; /* by a node's handle, its index plus one */
+    struct source_graph *source;
+    uint64_t reserved[MEMORY_DEVICES]; /* by the launch under way */
+};
+
+/* ---- Memory ---- */
+
+/* What an allocation's `start` is. */
+enum allocation_space {
+    SPACE_ADDRESSES,
+    SPACE_ARRAYS,
+    SPACE_PHYSICAL, /* the handles of cuMemCreate */
+};
+
+/* An allocation or a free, as the account of a device has it. */
+struct memory_change {
+    int device;
+    int64_t bytes; /* negative when memory goes back */
+    uint64_t serial;
+    struct device_memory now;
+};
+
+struct allocation {
+    struct cuda_object object;
+    enum allocation_space space;
+    enum cupatch_memory_kind kind;
+    uint64_t start;
+    uint64_t bytes;
+    int device;
+    struct context *context; /* that it ends with, or NULL */
+
+    bool findable;
+    uint64_t holds;              /* how often its handle has been given and not released */
+    uint64_t mappings;           /* of physical memory */
+    struct allocation *physical; /* of a mapping, which is not counted itself */
+    struct memory_change freeing;
+};
+
+/* The allocation that holds an address, or NULL. While the caller holds the global lock, or a
+ * lock that its tool takes at `ended`, the record stays valid. */
+struct allocation *allocation_at(uint64_t address);
+
+#define MEMORY_NO_CAP UINT64_MAX
+
+/* Allocations that would take a device beyond `bytes` fail from now on. */
+void memory_set_cap(uint64_t bytes);
+uint64_t memory_left_under_cap(int device);
+
+/* The totals so far. Copies are counted while a tool asks for that. */
+void memory_read(struct memory_totals *totals);
+
+#endif

@@ -1,0 +1,132 @@
+/*
+ * A tool is a struct of callbacks, each of which may be NULL. Events are raised on the thread that
+ * made the call, in the order of the tools' ids, and with none of the model's locks held.
+ */
+#ifndef CUPATCH_MODEL_TOOL_H
+#define CUPATCH_MODEL_TOOL_H
+
+#include "cuda/linker.h"
+#include "model/work.h"
+#include "settings/settings.h"
+#include "summary/summary.h"
+
+enum tool_outcome {
+    TOOL_FAILED, /* with an error; it is false, as error_set is */
+    TOOL_STARTED,
+    TOOL_OFF, /* its setting says so */
+};
+
+/* Either may be NULL. */
+struct call_handler {
+    void (*enter)(struct cupatch_call *call);
+    void (*exit)(struct cupatch_call *call);
+};
+
+/* A module or library on its way to the driver. */
+struct module_load {
+    void **handle;
+    bool is_library;
+    const char *path;  /* of the file, or NULL */
+    const void *image; /* else this */
+    const void *given; /* the image as the program gave it; NULL for a file, or a tool's own */
+    struct jit_options jit, library_options;
+
+    enum tool_id next_tool;
+    bool answered; /* a tool has loaded it, or refused to, with this result */
+    int result;
+};
+
+/* How long work took on the GPU. */
+struct gpu_span {
+    const struct cupatch_function *function; /* the driver call that sent the work */
+    const char *kernel;
+    enum copy_direction direction; /* COPY_DIRECTIONS unless it is a copy */
+    int device;
+    void *context;
+    void *stream;
+    uint32_t thread;
+    uint64_t start_ns; /* as clock_nanoseconds has it */
+    uint64_t duration_ns;
+};
+
+#define WORK_BIT(kind) (1U << CUPATCH_WORK_##kind)
+
+struct tool {
+    enum setting setting; /* that starts it */
+    /* The setting has been checked, and the values last. Objects may be alive already. */
+    enum tool_outcome (*start)(const struct settings *settings, struct error *error);
+    /* When it is stopped, or else at exit. Calls that are under way may still reach it. */
+    void (*stop)(void);
+    /* The child has none of its parent's objects. */
+    void (*after_fork)(void);
+    void (*summary)(struct summary *summary);
+    bool calls_only; /* it needs no objects but kernels' names */
+    bool stays;      /* it leaves code on the device, so only the exit stops it */
+
+    /* Calls: any that an observer wants, at its place; or by meaning, below the hooks. Those are
+     * the driver's and NVRTC's, and cudart's with TRAIT_CUDART_ONLY. */
+    struct cupatch_observer observer;
+    const struct call_handler (*calls)[MEANING_COUNT];
+
+    /* Objects. `ending` comes before a call that will probably end a context or a module, while it
+     * can still be used. `ended` comes for what an object owns, and then for the object. */
+    void (*context_created)(struct context *context);
+    void (*limit_set)(int limit, size_t value);       /* of the current context, by a tool */
+    void (*module_loading)(struct module_load *load); /* may answer it, through module_load */
+    void (*module_loaded)(struct module *module, const struct module_load *load);
+    void (*ending)(struct cuda_object *object);
+    void (*ended)(struct cuda_object *object);
+    bool edits_graphs; /* it needs their nodes' arguments, and handles that stay valid */
+
+    /* Memory. Another thread's change may be told first: the serials have the order. */
+    void (*memory_changed)(const struct memory_change *change);
+    void (*copied)(enum copy_direction direction, uint64_t bytes); /* each of a batch or graph */
+    bool counts_copies;                                            /* it reads their totals */
+
+    /* The driver's work of these kinds, captured or not. Unless work_begin gives NULL, work_end
+     * gets what it gave, in the opposite order of tools, even if the tool has stopped meanwhile. */
+    unsigned work_kinds;
+    void *(*work_begin)(struct work *work);
+    void (*work_end)(struct work *work, void *own);
+    void (*work_timed)(const struct gpu_span *span); /* some time later, on any thread */
+};
+
+struct layer;
+
+/* Gives a function whose calls enter the chain below `layer`, or NULL if no library has it now. */
+typedef cupatch_code model_resolver(const char *symbol, const struct layer *layer);
+
+/* Starts to follow the process. `tools` lasts, and has them by id; none runs yet. */
+bool model_start(const struct tool *const tools[TOOL_COUNT], model_resolver *resolve);
+
+/* From now on the model follows contexts, streams, modules and memory too, which takes questions to
+ * the driver. Any tool that starts asks for this, unless it only looks at calls. */
+void model_follow_objects(void);
+
+/* Both may be called at any time, by one thread at a time for one tool. */
+bool tool_start(enum tool_id id, const struct settings *settings, struct error *error);
+bool tool_stop(enum tool_id id);
+bool tool_runs(enum tool_id id);
+
+/* Has each tool that has run add its totals. */
+void tools_summarize(struct summary *summary);
+void tools_report_time(const struct gpu_span *span);
+
+/* Sets the error, for a `start`. */
+enum tool_outcome tool_lacks_thread_key(enum setting setting, struct error *error);
+
+/* As cuCtxSetLimit, and tells the tools. */
+int context_set_limit(int limit, size_t value);
+
+/* Loads through the tools from `load->next_tool` on, and gives the result. */
+int module_load(const struct module_load *load);
+int module_unload(struct module *module);
+
+/* A function of NVRTC or cudart, in the copy that the current call belongs to. NULL if it lacks it.
+ * As with the members of `cuda`, no hook or tool sees its calls. */
+cupatch_code model_function(const char *symbol);
+
+/* Fills `cuda`, for code that may run before any driver call. It may wait for the loader. */
+void model_find_driver(void);
+
+#endif

@@ -1,0 +1,304 @@
+/* Decodes work, and takes it through the tools that want it. */
+#include "cuda/launch.h"
+#include "dispatch/observe.h"
+#include "model/internal.h"
+
+_Static_assert(sizeof(struct work) <= sizeof(((struct call_memo *)0)->words), "");
+
+__attribute__((always_inline)) static inline void
+decode(struct work *work, const struct cupatch_call *call, enum cupatch_work_kind kind)
+{
+    const struct cupatch_function *function = call->function;
+    bool is_launch = kind == CUPATCH_WORK_LAUNCH;
+    const void *handle =
+        is_launch ? pointer_argument(call, parameter_with(function, ROLE_KERNEL)) : NULL;
+    struct kernel *kernel = is_launch ? object_of(KIND_KERNEL, handle) : NULL;
+    const char *name = kernel ? kernel->name : is_launch ? kernel_known_name(handle) : NULL;
+    void *stream = is_launch && parameter_with(function, ROLE_STREAM) == NO_PARAMETER
+                     ? launch_configured_stream(call)
+                     : stream_argument(call);
+    work->call = call;
+    work->kind = kind;
+    work->open_count = 0;
+    work->handle = handle;
+    work->kernel = kernel;
+    work->name = name;
+    work->known = !is_launch || (kernel && name && !kernel->checked) ? KNOWN_KERNEL : 0;
+    work->stream = stream;
+}
+
+void work_decode(struct work *work, const struct cupatch_call *call)
+{
+    decode(work, call, work_kind_of(call->function));
+}
+
+const struct cupatch_launch *work_launch(struct work *work)
+{
+    if (!(work->known & KNOWN_LAUNCH))
+        launch_decode(work->call, &work->launch);
+    work->known |= KNOWN_LAUNCH;
+    work->launch.kernel = work->handle;
+    work->launch.name = work->name;
+    return &work->launch;
+}
+
+/* The driver must not be shown a host function, nor a handle that it has refused. */
+void work_check_kernel(struct work *work)
+{
+    if (work->call->result != 0
+        || (!work->kernel && work->call->function->api != CUPATCH_DRIVER_API))
+        return;
+    work->kernel = kernel_of_handle((void *)work->handle);
+    work->name = work->kernel ? work->kernel->name : NULL;
+    work->known |= KNOWN_KERNEL;
+}
+
+struct context *work_context(struct work *work)
+{
+    if (!(work->known & KNOWN_CONTEXT))
+        work->context = context_of_stream(work->stream);
+    work->known |= KNOWN_CONTEXT;
+    return work->context;
+}
+
+const struct copy *work_copy(struct work *work, size_t index)
+{
+    if (index > 0 || !(work->known & KNOWN_FIRST_COPY)) {
+        copy_of_call(work->call, index, &work->copy);
+        copy_place_ends(&work->copy);
+        work->known = index > 0 ? work->known & ~KNOWN_FIRST_COPY : work->known | KNOWN_FIRST_COPY;
+    }
+    return &work->copy;
+}
+
+static struct graph *graph_of(const struct work *work)
+{
+    return work->kind == CUPATCH_WORK_GRAPH ? object_of(KIND_GRAPH, pointer_argument(work->call, 0))
+                                            : NULL;
+}
+
+void work_each_kernel(struct work *work, void (*visit)(void *context, const char *name),
+                      void *context)
+{
+    bool failed = work->call->result != 0;
+    if (!failed && work_state(work) == STREAM_CAPTURES)
+        return;
+    if (work->kind == CUPATCH_WORK_LAUNCH)
+        visit(context, work_name(work));
+    const struct graph *graph = failed ? NULL : graph_of(work);
+    if (!graph)
+        return;
+    ARRAY_EACH (node, &graph->nodes) {
+        if (node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->disabled && !node->conditional)
+            visit(context, node->name);
+    }
+}
+
+static uint64_t address_of(const struct copy_end *end)
+{
+    uint64_t offset = (end->z * end->height + end->y) * end->pitch + end->x;
+    return end->type == CU_MEMORYTYPE_ARRAY ? 0 : end->place + offset;
+}
+
+/* An array is a handle, and the lists of a batch have a direction. */
+static uint64_t address_in_role(const struct cupatch_call *call, enum role role)
+{
+    struct field field = field_argument(call, parameter_with(call->function, role));
+    if (!field.type || field.type->kind == CUPATCH_HANDLE)
+        return 0;
+    bool is_list = call->function->parameters[parameter_with(call->function, role)].direction;
+    return field_number(is_list ? field_doubted(field) : field);
+}
+
+/* The driver's memsets count in values, and take one right before the count. */
+static uint64_t bytes_named(const struct cupatch_call *call)
+{
+    const struct cupatch_function *function = call->function;
+    bool is_flat = parameter_with(function, ROLE_WIDTH) == NO_PARAMETER;
+    unsigned at = parameter_with(function, is_flat ? ROLE_SIZE : ROLE_WIDTH);
+    struct field count = field_argument(call, at);
+    if (!count.type)
+        return 0;
+    uint64_t bytes = 0;
+    bool is_list = count.type->kind == CUPATCH_POINTER;
+    bool is_readable = is_list && call->result == 0 && field_doubted(count).type;
+    for (size_t i = 0; is_readable && i < number_argument(call, at + 1); i++)
+        bytes += field_number(field_element(count, i));
+    uint64_t each =
+        function->api == CUPATCH_DRIVER_API ? function->parameters[at - 1].type->size : 1;
+    return is_list ? bytes
+                   : field_number(count) * each * (is_flat ? 1 : number_in_role(call, ROLE_HEIGHT));
+}
+
+/* A cudart that fails to start unloads the driver, which only a fresh lookup notices. */
+static bool can_ask_driver(const struct cupatch_call *call)
+{
+    model_find_driver();
+    return call->function->api == CUPATCH_DRIVER_API || contexts_first || model_function("cuInit");
+}
+
+struct cupatch_work work_summary(struct work *work)
+{
+    const struct cupatch_call *call = work->call;
+    const struct context *context =
+        call->result == 0 && can_ask_driver(call) ? work_context(work) : NULL;
+    struct cupatch_work summary = {
+        .kind = work->kind,
+        .captured = call->result == 0 && work_state(work) == STREAM_CAPTURES,
+        .device = context ? context->device : NO_DEVICE,
+        .context = context ? context->object.handle : NULL,
+        .stream = work->stream,
+        .kernel = work_name(work),
+        .graph = work->kind == CUPATCH_WORK_GRAPH ? pointer_argument(call, 0) : NULL,
+    };
+    if (work->kind == CUPATCH_WORK_COPY && call->function->api == CUPATCH_DRIVER_API) {
+        for (size_t i = call->result == 0 ? copy_count(call) : 0; i-- > 0;) {
+            struct copy copy;
+            copy_of_call(call, i, &copy);
+            summary.destination = address_of(&copy.to);
+            summary.source = address_of(&copy.from);
+            summary.bytes += copy_bytes(&copy);
+        }
+    } else if (work->kind == CUPATCH_WORK_COPY || work->kind == CUPATCH_WORK_MEMSET) {
+        summary.destination = address_in_role(call, ROLE_DESTINATION);
+        summary.source = address_in_role(call, ROLE_SOURCE);
+        summary.bytes = bytes_named(call);
+    }
+    return summary;
+}
+
+void work_refuse(struct work *work, int error)
+{
+    cupatch_skip((struct cupatch_call *)work->call, error);
+}
+
+static inline void begin(struct work *work, const struct cupatch_call *call,
+                         const struct tool *const *tools)
+{
+    for (; *tools && !(call->flags & CUPATCH_SKIPPED); tools++) {
+        void *own = (*tools)->work_begin(work);
+        if (own)
+            work->open[work->open_count++] = (struct open_work){*tools, own};
+    }
+}
+
+/* Ends it for all but the first `kept` tools. */
+static inline void end(struct work *work, unsigned kept)
+{
+    while (work->open_count > kept) {
+        const struct open_work *open = &work->open[--work->open_count];
+        open->tool->work_end(work, open->own);
+    }
+}
+
+void work_resend(struct work *work, enum tool_id sender)
+{
+    struct cupatch_call *call = (struct cupatch_call *)work->call;
+    const struct running_tools *running = running_tools;
+    const struct tool *const *later = running->by_work[work->kind];
+    while (*later && *later++ != running->by_id[sender])
+        continue;
+    unsigned earlier = work->open_count;
+    call->result = 0;
+    begin(work, call, later);
+    if (!(call->flags & CUPATCH_SKIPPED))
+        dispatch_again(call);
+    call->flags &= ~CUPATCH_SKIPPED;
+    end(work, earlier);
+}
+
+static inline struct work *leave(struct cupatch_call *call)
+{
+    struct work *work = (struct work *)dispatch_memo(call)->words;
+    end(work, 0);
+    return work;
+}
+
+static void enter_graph(void *context, struct cupatch_call *call)
+{
+    (void)context;
+    struct work *work = work_of(call);
+    struct graph *graph = graph_of(work);
+    graph = graph && work_state(work) != STREAM_CAPTURES ? graph : NULL;
+    call->scratch[0] = (uintptr_t)graph;
+    if (graph && !graph_memory_reserve(graph))
+        work_refuse(work, CUDA_ERROR_OUT_OF_MEMORY);
+    begin(work, call, running_tools->by_work[CUPATCH_WORK_GRAPH]);
+}
+
+static void enter_other(void *context, struct cupatch_call *call)
+{
+    begin(work_of(call), call, running_tools->by_work[(uintptr_t)context]);
+}
+
+static void leave_graph(void *context, struct cupatch_call *call)
+{
+    (void)context;
+    leave(call);
+    if (call->scratch[0])
+        graph_memory_settle((struct graph *)call->scratch[0], call_succeeded(call));
+}
+
+static void leave_copy(void *context, struct cupatch_call *call)
+{
+    (void)context;
+    struct work *work = leave(call);
+    if (!call_succeeded(call) || !running_tools->want_copies || work_state(work) == STREAM_CAPTURES)
+        return;
+    for (size_t i = 0, count = copy_count(call); i < count; i++)
+        memory_count_copy(work_copy(work, i));
+}
+
+static void leave_other(void *context, struct cupatch_call *call)
+{
+    (void)context;
+    leave(call);
+}
+
+__attribute__((always_inline)) static inline void enter_launch(const struct link *link,
+                                                               struct observation *observation)
+{
+    (void)link;
+    struct observed_call *observed = &observation->observed;
+    observed->memo.filled = true;
+    observation->entered = 1;
+    decode((struct work *)observed->memo.words, &observed->call, CUPATCH_WORK_LAUNCH);
+    begin((struct work *)observed->memo.words, &observed->call,
+          running_tools->by_work[CUPATCH_WORK_LAUNCH]);
+}
+
+static inline void leave_launch(const struct link *link, struct observation *observation)
+{
+    (void)link;
+    leave(&observation->observed.call);
+}
+
+/* What enter_other and leave_other do, in one piece. It saves a launch a quarter of its cost. */
+static uint64_t observe_launch(const struct link *link, struct frame *frame)
+{
+    return observe_call(link, frame, enter_launch, leave_launch);
+}
+
+/* A graph may allocate, so its launches matter whether or not a tool wants them. */
+static bool wants(void *context, const struct cupatch_function *function)
+{
+    uintptr_t kind = (uintptr_t)context;
+    return function->api == CUPATCH_DRIVER_API && work_kind_of(function) == kind
+        && (running_tools->by_work[kind][0] || (kind == CUPATCH_WORK_GRAPH && objects_are_followed)
+            || (kind == CUPATCH_WORK_COPY && running_tools->want_copies));
+}
+
+bool work_observe(void)
+{
+    static const struct observer observers[] = {
+        {{0, CUPATCH_INSIDE, (void *)CUPATCH_WORK_LAUNCH, wants, enter_other, leave_other},
+         observe_launch},
+        {{0, CUPATCH_INSIDE, (void *)CUPATCH_WORK_GRAPH, wants, enter_graph, leave_graph}, NULL},
+        {{0, CUPATCH_INSIDE, (void *)CUPATCH_WORK_COPY, wants, enter_other, leave_copy}, NULL},
+        {{0, CUPATCH_INSIDE, (void *)CUPATCH_WORK_MEMSET, wants, enter_other, leave_other}, NULL},
+    };
+    bool added = true;
+    for (size_t i = 0; i < COUNT_OF(observers); i++)
+        added &= layers_add_built_in(observers[i]);
+    return added;
+}

@@ -1,0 +1,164 @@
+#include "settings/settings.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "api/filter.h"
+#include "settings/fail_rules.h"
+
+#define PREFIX "CUPATCH_"
+
+static bool check_flag(const char *value, struct error *error)
+{
+    bool on = false;
+    return text_parse_flag(value, &on) || error_set(error, "neither on nor off; use 1 or 0");
+}
+
+static bool check_trace(const char *value, struct error *error)
+{
+    if (output_name_kind(value) == OUTPUT_STDERR)
+        return error_set(error, "a trace is binary; name a file, or use CUPATCH_LOG for text");
+    return output_name_check(value, error);
+}
+
+static bool check_recording(const char *value, struct error *error)
+{
+    if (output_name_kind(value) == OUTPUT_STDERR)
+        return error_set(error, "a recording is binary; name a file");
+    return output_name_check(value, error);
+}
+
+/* 0 is no limit. */
+static bool check_trace_limit(const char *value, struct error *error)
+{
+    const uint64_t smallest = 128 << 10;
+    uint64_t bytes = 0;
+    if (!text_parse_size(value, &bytes))
+        return error_set(error, "not a size; write it as 512M or 4G");
+    return bytes == 0 || bytes >= smallest || error_set(error, "too small; use at least 128K");
+}
+
+static bool check_memory_limit(const char *value, struct error *error)
+{
+    return memory_limit_parse(value, &(uint64_t){0}, error);
+}
+
+static bool check_device_heap(const char *value, struct error *error)
+{
+    return device_heap_parse(value, &(uint64_t){0}, error);
+}
+
+static bool check_debug_info(const char *value, struct error *error)
+{
+    return text_is_word(value, "lines") || text_is_word(value, "full")
+        || output_name_kind(value) == OUTPUT_OFF || error_set(error, "use lines or full");
+}
+
+static const struct {
+    const char *name;
+    bool (*check)(const char *value, struct error *error);
+    const char *summary;
+    enum value_kind kind;
+} table[SETTING_COUNT] = {
+    [SETTING_DEBUG_INFO] = {PREFIX "DEBUG_INFO", check_debug_info,
+                            "lines or full: debug run-time compiled kernels", VALUE_KEYWORD},
+    [SETTING_DEVICE_HEAP] = {PREFIX "DEVICE_HEAP", check_device_heap,
+                             "the size of the heap of kernels' malloc: 1G", VALUE_KEYWORD},
+    [SETTING_DEVICE_MALLOC] = {PREFIX "DEVICE_MALLOC", device_allocator_check,
+                               "stats, pool, or a file that wraps kernels' malloc",
+                               VALUE_INPUT_FILE},
+    [SETTING_DISABLE] = {PREFIX "DISABLE", check_flag, "1: pass everything through", VALUE_PLAIN},
+    [SETTING_FAIL] = {PREFIX "FAIL", fail_rules_check, "make calls fail: cudaMalloc:when=3",
+                      VALUE_PLAIN},
+    [SETTING_FILTER] = {PREFIX "FILTER", api_filter_check,
+                        "which calls to see: cudaMem*,!cudaMemset*", VALUE_PLAIN},
+    [SETTING_GPU_TIME] = {PREFIX "GPU_TIME", check_flag,
+                          "1: add GPU times to the trace and the stats", VALUE_PLAIN},
+    [SETTING_HOOKS] = {PREFIX "HOOKS", NULL, "hook libraries, separated by ':'", VALUE_LIBRARIES},
+    [SETTING_LOG] = {PREFIX "LOG", output_name_check, "stderr or a file: a line per call",
+                     VALUE_OUTPUT},
+    [SETTING_MEMORY_LIMIT] = {PREFIX "MEMORY_LIMIT", check_memory_limit,
+                              "a cap on each device's memory: 4G", VALUE_PLAIN},
+    [SETTING_RECORD] = {PREFIX "RECORD", check_recording, "a file: a recording for cupatch replay",
+                        VALUE_OUTPUT},
+    [SETTING_SOURCES] = {PREFIX "SOURCES", output_folder_check,
+                         "a folder that receives run-time compiled source", VALUE_OUTPUT_FOLDER},
+    [SETTING_STATS] = {PREFIX "STATS", output_name_check,
+                       "stderr or a file: totals at exit; .json gives JSON", VALUE_OUTPUT},
+    [SETTING_SWAP] = {PREFIX "SWAP", output_folder_check,
+                      "a folder whose kernels replace the running ones", VALUE_INPUT_FOLDER},
+    [SETTING_TRACE] = {PREFIX "TRACE", check_trace, "a file: the fast binary trace", VALUE_OUTPUT},
+    [SETTING_TRACE_LIMIT] = {PREFIX "TRACE_LIMIT", check_trace_limit,
+                             "a cap on the trace's size, which keeps the newest calls: 1G",
+                             VALUE_PLAIN},
+};
+
+const char *setting_name(enum setting setting)
+{
+    return table[setting].name;
+}
+
+const char *setting_summary(enum setting setting)
+{
+    return table[setting].summary;
+}
+
+static bool is_off(enum setting setting, const char *value)
+{
+    return !*value
+        || (table[setting].kind >= VALUE_KEYWORD && output_name_kind(value) == OUTPUT_OFF);
+}
+
+enum value_kind setting_kind(enum setting setting, const char *value)
+{
+    if (is_off(setting, value))
+        return VALUE_PLAIN;
+    bool is_keyword = table[setting].kind == VALUE_INPUT_FILE && !strpbrk(value, "/.");
+    return is_keyword ? VALUE_KEYWORD : table[setting].kind;
+}
+
+bool setting_parse(const char *assignment, enum setting *setting, const char **value,
+                   struct error *error)
+{
+    const char *equals = strchr(assignment, '=');
+    if (!equals)
+        return error_set(error, "%s: no value; write NAME=VALUE", assignment);
+
+    const char *name = assignment;
+    if (strncasecmp(name, PREFIX, strlen(PREFIX)) == 0)
+        name += strlen(PREFIX);
+    size_t length = (size_t)(equals - name);
+    while (length > 0 && name[length - 1] == ' ')
+        length--;
+
+    for (*setting = 0; *setting < SETTING_COUNT; ++*setting) {
+        const char *known = table[*setting].name + strlen(PREFIX);
+        if (strlen(known) == length && strncasecmp(known, name, length) == 0) {
+            *value = equals + 1;
+            return true;
+        }
+    }
+    return error_set(error, "%.*s: no such setting; cupatch --help lists them",
+                     (int)(equals - assignment), assignment);
+}
+
+bool setting_check(enum setting setting, const char *value, struct error *error)
+{
+    struct error cause;
+    if (!*value || !table[setting].check || table[setting].check(value, &cause))
+        return true;
+    return error_set(error, "%s=%s: %s", table[setting].name, value, cause.text);
+}
+
+const char *settings_text(const struct settings *settings, enum setting setting)
+{
+    const char *value = settings->values[setting];
+    return !value || is_off(setting, value) ? NULL : value;
+}
+
+bool settings_flag(const struct settings *settings, enum setting setting)
+{
+    const char *value = settings_text(settings, setting);
+    bool on = false;
+    return value && text_parse_flag(value, &on) && on;
+}

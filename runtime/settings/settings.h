@@ -1,0 +1,116 @@
+/* The settings of a patched program: their names, and what makes sense as a value. */
+#ifndef CUPATCH_SETTINGS_SETTINGS_H
+#define CUPATCH_SETTINGS_SETTINGS_H
+
+#include "base/text.h"
+#include "summary/summary.h"
+
+enum setting {
+    SETTING_DEBUG_INFO,
+    SETTING_DEVICE_HEAP,
+    SETTING_DEVICE_MALLOC,
+    SETTING_DISABLE,
+    SETTING_FAIL,
+    SETTING_FILTER,
+    SETTING_GPU_TIME,
+    SETTING_HOOKS,
+    SETTING_LOG,
+    SETTING_MEMORY_LIMIT,
+    SETTING_RECORD,
+    SETTING_SOURCES,
+    SETTING_STATS,
+    SETTING_SWAP,
+    SETTING_TRACE,
+    SETTING_TRACE_LIMIT,
+    SETTING_COUNT,
+};
+
+/* What a value stands for. Inputs travel with a patched file that stores them. */
+enum value_kind {
+    VALUE_PLAIN,
+    VALUE_LIBRARIES, /* separated by ':' */
+    /* "off" turns these off. */
+    VALUE_KEYWORD,
+    VALUE_OUTPUT,
+    VALUE_OUTPUT_FOLDER,
+    VALUE_INPUT_FILE,   /* or a keyword, which has neither '/' nor '.' */
+    VALUE_INPUT_FOLDER, /* a pattern, as an output's name is */
+};
+
+/* NULL where a setting is not given; an empty value turns it off. */
+struct settings {
+    const char *values[SETTING_COUNT];
+};
+
+const char *setting_name(enum setting setting);
+
+/* One line for --help. */
+const char *setting_summary(enum setting setting);
+
+/* VALUE_PLAIN for a value that turns the setting off. */
+enum value_kind setting_kind(enum setting setting, const char *value);
+
+/* Splits "NAME=value". NAME is read in any case, with or without its CUPATCH_ prefix. */
+bool setting_parse(const char *assignment, enum setting *setting, const char **value,
+                   struct error *error);
+
+/* Checks what can be checked on any machine. The error names the setting. */
+bool setting_check(enum setting setting, const char *value, struct error *error);
+
+/* The value, or NULL if it is absent, empty or, for an output, "off". */
+const char *settings_text(const struct settings *settings, enum setting setting);
+
+/* Whether a checked on-or-off setting is on. */
+bool settings_flag(const struct settings *settings, enum setting setting);
+
+/* "none", or a word for "off". */
+static inline bool value_is_none(const char *text)
+{
+    bool on = true;
+    return text_is_word(text, "none") || (text_parse_flag(text, &on) && !on);
+}
+
+/* output_name.c: the value of a setting that names where output goes: "stderr", or a file name
+ * with %p, %h, %r. */
+
+enum output_kind {
+    OUTPUT_OFF,    /* 0, off, no, false */
+    OUTPUT_STDERR, /* also 1, on, yes, true */
+    OUTPUT_FILE,
+};
+
+enum output_kind output_name_kind(const char *value);
+bool output_name_check(const char *value, struct error *error);
+bool output_folder_check(const char *value, struct error *error);
+
+/* The digits of this process's rank in a job, or NULL. */
+const char *output_name_rank(void);
+
+/* Appends `text` so that none of it is taken for a pattern. */
+void output_name_quote(struct buffer *out, const char *text);
+
+/* Each appends `value` made absolute: from the home folder after "~/", else from the current one.
+ * The first is for a name that has no patterns. */
+void input_name_anchor(struct buffer *out, const char *value);
+void output_name_anchor(struct buffer *pattern, const char *value);
+
+/* Appends the name as it is for this process now. */
+void output_name_expand(struct buffer *out, const char *pattern);
+
+/* paths.c: checks a value on the machine where it is used. A privileged program must be able to
+ * trust the path, and none of the `accepted` settings may write to the same file. */
+bool setting_check_paths(const struct settings *accepted, enum setting setting, const char *value,
+                         struct error *error);
+
+/* memory.c: the values of CUPATCH_MEMORY_LIMIT, CUPATCH_DEVICE_HEAP and CUPATCH_DEVICE_MALLOC. */
+
+#define MEMORY_LIMIT_NONE UINT64_MAX
+
+/* Each reads a size. A word for "off" gives MEMORY_LIMIT_NONE for the limit, and 0 for the heap. */
+bool memory_limit_parse(const char *text, uint64_t *bytes, struct error *error);
+bool device_heap_parse(const char *text, uint64_t *bytes, struct error *error);
+
+enum device_allocator device_allocator_of(const char *text);
+bool device_allocator_check(const char *text, struct error *error);
+
+#endif

@@ -1,0 +1,124 @@
+/* The totals of a run, and their printing as a table or as JSON. */
+#ifndef CUPATCH_SUMMARY_SUMMARY_H
+#define CUPATCH_SUMMARY_SUMMARY_H
+
+#include "base/json.h"
+#include "base/map.h"
+
+/* memory_totals.c: what a run did with device memory, and its printing. docs/memory.md says what
+ * each figure means. */
+
+#define MEMORY_DEVICES 64
+
+/* Traces store these numbers. They are those of cudaMemcpyKind. */
+enum copy_direction {
+    COPY_HOST_TO_HOST,
+    COPY_HOST_TO_DEVICE,
+    COPY_DEVICE_TO_HOST,
+    COPY_DEVICE_TO_DEVICE,
+    COPY_DIRECTIONS,
+};
+
+struct device_memory {
+    uint64_t bytes; /* held now */
+    uint64_t peak_bytes;
+    /* What the program has not freed: it is held now, or went away with its context. */
+    uint64_t unfreed_allocations;
+    uint64_t unfreed_bytes;
+};
+
+struct copy_totals {
+    uint64_t count;
+    uint64_t bytes;
+    uint64_t gpu_ns; /* 0 unless it was measured */
+};
+
+struct memory_totals {
+    struct device_memory devices[MEMORY_DEVICES];
+    struct copy_totals copies[COPY_DIRECTIONS];
+    bool before_exit; /* from a trace that ends early, so what is unfreed need not be a leak */
+};
+
+/* Appends what `print` makes of `value`, right-aligned in a column of a table. */
+void summary_print_cell(struct buffer *out, int width, void (*print)(struct buffer *, uint64_t),
+                        uint64_t value);
+
+/* Adds the totals of another process. A peak is that of the process that had the highest. */
+void memory_totals_add(struct memory_totals *sum, const struct memory_totals *more);
+
+/* Prints nothing where there was no allocation and no copy. */
+void memory_totals_print_table(struct buffer *out, const struct memory_totals *totals);
+
+/* Writes "memory" and "copies" into an open object. */
+void memory_totals_print_json(struct json *json, const struct memory_totals *totals);
+
+/* device_malloc.c: the totals that the `stats` and `pool` allocators report. */
+
+enum device_allocator {
+    ALLOCATOR_OFF,
+    ALLOCATOR_STATS,
+    ALLOCATOR_POOL,
+    ALLOCATOR_FILE,
+};
+
+/* Sums over contexts; a peak or a size is the largest. docs/device-malloc.md explains each. */
+struct device_malloc_totals {
+    enum device_allocator allocator; /* nothing is printed for ALLOCATOR_OFF */
+    bool incomplete;
+    uint64_t mallocs;
+    uint64_t frees;
+    uint64_t failed;
+    uint64_t bytes;
+    uint64_t peak_bytes;
+    uint64_t leaked_blocks;
+    uint64_t leaked_bytes;
+    uint64_t invalid_frees;
+    uint64_t fallbacks;
+    uint64_t heap_bytes;
+    uint64_t pool_bytes;
+    uint64_t modules;
+    uint64_t modules_not_rebound;
+};
+
+void device_malloc_add(struct device_malloc_totals *sum, const struct device_malloc_totals *more);
+void device_malloc_print_table(struct buffer *out, const struct device_malloc_totals *totals);
+
+/* Writes "device_malloc" into an open object. */
+void device_malloc_print_json(struct json *json, const struct device_malloc_totals *totals);
+
+/* summary.c: a row for each function and kernel, beside the totals above. Start from {0}. */
+
+/* The name under which launches of a kernel with no known name are counted. */
+#define SUMMARY_UNNAMED_KERNEL "(unknown)"
+
+struct summary_row {
+    const char *name; /* a symbol, or a mangled kernel name */
+    uint64_t count;
+    uint64_t errors;
+    uint64_t total_ns;
+    uint64_t timed; /* how many runs on the GPU `gpu_ns` is for: of a kernel, a copy or a graph */
+    uint64_t gpu_ns;
+    bool unknown; /* a function that is not in the tables: it is only counted */
+};
+
+struct summary {
+    struct map names;
+    struct map calls;
+    struct map kernels;
+    struct memory_totals memory;
+    struct device_malloc_totals device_malloc;
+    struct summary_row spare; /* takes what there is no memory for */
+};
+
+/* The row to add to, made if new. The name is copied. */
+struct summary_row *summary_call(struct summary *summary, const char *symbol);
+struct summary_row *summary_kernel(struct summary *summary, const char *name);
+
+void summary_print_table(struct buffer *out, const struct summary *summary);
+
+/* Writes its members into an open object. */
+void summary_print_json(struct json *json, const struct summary *summary);
+
+void summary_free(struct summary *summary);
+
+#endif

@@ -1,0 +1,196 @@
+/* CUPATCH_TRACE: what the files of the tool share. */
+#ifndef CUPATCH_TOOLS_TRACE_INTERNAL_H
+#define CUPATCH_TOOLS_TRACE_INTERNAL_H
+
+#include "arch/machine.h"
+#include "base/clock.h"
+#include "base/lock.h"
+#include "format/trace/layout.h"
+#include "model/tool.h"
+
+/* ---- clock.c: the trace's time: ticks of the cycle counter where that can be trusted, and else
+ * nanoseconds. ---- */
+
+struct trace_clock {
+    bool counts_cycles;
+    uint64_t start_ticks;
+    uint64_t start_ns;
+    uint64_t start_unix_ns;
+};
+
+extern struct trace_clock trace_clock;
+
+/* Makes now the start. */
+void trace_clock_start(void);
+
+static inline uint64_t trace_clock_ticks(void)
+{
+    return trace_clock.counts_cycles ? counter_read() : clock_nanoseconds();
+}
+
+/* The length of a tick since the start, in nanoseconds times 2^32. */
+uint64_t trace_clock_measure(void);
+
+/* ---- store.c: the trace's file. Each thread writes in a block of its own that is mapped from the
+ * file, so a kill loses nothing. A full block is copied to the end of the file and used again: that
+ * costs a third of what faulting in new pages does, keeps memory bounded, and makes a full disk an
+ * error rather than a signal.
+ *
+ * Until the process claims the file, it is an image in memory, and writers take turns. ---- */
+
+enum store_state {
+    STORE_IN_MEMORY, /* every use needs the global lock */
+    STORE_IN_FILE,
+    STORE_STOPPED,
+};
+
+extern _Atomic enum store_state store_state;
+
+bool store_init(const struct settings *settings, struct error *error);
+
+/* Claims the file, if a call of `function` is a reason to. */
+void store_notice(const struct cupatch_function *function);
+
+/* Whether old records may be given up. */
+bool store_is_limited(void);
+
+/* A new, empty block that lasts, of at most `size` bytes. NULL once the trace has stopped. */
+struct trace_block *store_map(enum trace_block_kind kind, uint32_t size, uint64_t sequence);
+
+/* Adds a copy of a block of records to the file. False once the trace has stopped. */
+bool store_copy(struct trace_block *block);
+
+/* Protects what the block holds now with a checksum. */
+void store_seal(struct trace_block *block);
+
+/* Brings the header's length of a tick up to date. */
+void store_calibrate(void);
+
+/* At exit. */
+void store_finish(void);
+
+/* For a forked child, in which no block is mapped. */
+void store_after_fork(void);
+
+/* A kill may come between any two stores: this one makes those before it count. */
+#define PUBLISH(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+/* ---- thread_writer.c: a writer holds the block in which one thread writes, with no lock. When the
+ * thread ends, it passes to the next new one, so short-lived threads cost no more than their
+ * records. ---- */
+
+#define WRITER_NAME_SIZE 64
+
+/* No record is longer; it fits the smallest block. */
+#define WRITER_LARGEST_RECORD 3072
+
+struct thread_writer {
+    struct trace_block *block;
+    uint32_t room; /* in the block's body */
+    uint8_t depth;
+    bool locked;
+    uint64_t base; /* the ticks that the times of records count from */
+    uint64_t calls;
+    struct buffer functions; /* calls.c's notes, by the function's id */
+    struct map tallies;
+    struct trace_block *tally_block;
+    uint32_t thread;
+    char name[WRITER_NAME_SIZE]; /* if the program gave one through NVTX */
+};
+
+extern _Thread_local void *own_writer;
+
+bool writers_init(void);
+void writers_after_fork(void);
+
+struct thread_writer *writer_open_slowly(void);
+
+/* This thread's writer, or NULL once the trace has stopped. Call no CUDA until it is closed. */
+static inline struct thread_writer *writer_open(void)
+{
+    return own_writer && store_state == STORE_IN_FILE ? own_writer : writer_open_slowly();
+}
+
+static inline void writer_close(struct thread_writer *writer)
+{
+    if (writer->locked) {
+        writer->locked = false;
+        global_unlock();
+    }
+}
+
+/* Writes a thread record, in a new block unless `size` more bytes fit after it. */
+bool writer_restart(struct thread_writer *writer, size_t size);
+
+/* Room for a record, with its time filled in, or NULL. `now` moves on if that took long. */
+static inline void *writer_reserve(struct thread_writer *writer, size_t size, uint64_t *now)
+{
+    if (size > writer->room || *now - writer->base > UINT32_MAX) {
+        if (!writer_restart(writer, size))
+            return NULL;
+        *now = writer->base;
+    }
+    struct trace_record *record =
+        (struct trace_record *)(writer->block->body + writer->block->used);
+    record->time = (uint32_t)(*now - writer->base);
+    return record;
+}
+
+static inline void writer_commit(struct thread_writer *writer, struct trace_record *record,
+                                 enum trace_record_kind kind, size_t size)
+{
+    record->size = (uint16_t)size;
+    record->kind = (uint8_t)kind;
+    record->depth = writer->depth;
+    writer->room -= (uint32_t)size;
+    PUBLISH(writer->block->used, writer->block->used + (uint32_t)size);
+}
+
+/* Adds a record of fixed size, given with its head blank. */
+void writer_add(struct thread_writer *writer, enum trace_record_kind kind, const void *record,
+                size_t size, uint64_t now);
+
+/* The writer's running total, made if new. NULL unless records may be given up. */
+struct trace_tally *writer_tally(struct thread_writer *writer, enum trace_tally_kind kind,
+                                 uint32_t key);
+
+/* ---- define.c: writes the definitions that make a trace describe itself, each before the first
+ * record that needs it. Things are known by their addresses, so they must last. ---- */
+
+/* Each gives the number to store: 0 for NULL, and once the trace has stopped. Only the first use of
+ * a thing takes the lock. */
+uint32_t define_text(const char *text);
+uint16_t define_function(const struct cupatch_function *function);
+
+void define_after_fork(void);
+
+/* ---- calls.c: the calls in a trace. A call's record is written as it starts, with room for as
+ * long an encoding as its function had last time, and is completed in place when it returns. Only
+ * if that guess was wrong, or the record has left the block meanwhile, does the end get a record of
+ * its own. ---- */
+
+/* The two steps of an observer. */
+void trace_call_enter(void *context, struct cupatch_call *call);
+void trace_call_exit(void *context, struct cupatch_call *call);
+
+/* ---- events.c: what a trace holds besides calls. Each is written by the thread that learns of it.
+ * ---- */
+
+/* `name` lasts. */
+void trace_add_kernel(const char *name, bool failed, uint64_t now);
+
+void trace_add_span(const struct gpu_span *span);
+
+void trace_add_memory(const struct memory_change *change);
+void trace_add_copy(enum copy_direction direction, uint64_t bytes);
+
+/* `domain` must last, and is NULL for the default one. A long text is cut. */
+void trace_add_range(enum trace_record_kind kind, const char *domain, const char *text,
+                     uint64_t id);
+
+#define TRACE_RANGE_TEXT_LIMIT 1024
+
+/* Names this thread. */
+void trace_add_name(const char *name);
+
+#endif

@@ -1,0 +1,77 @@
+"""Graphs are recorded and replayed, on the test driver, whose graphs run their nodes."""
+
+import json
+
+import pytest
+
+from support import cupatch, patch, run
+from support.graphs import STORIES, counted_launches, stories, sums
+from support.objects import objects_program, recorded_launches, replacement, replay_env
+
+pytestmark = pytest.mark.toolkit
+
+UNRECORDED = "device-updatable"
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    return patch(objects_program("graphs"), tmp_path_factory.mktemp("app"))
+
+
+@pytest.fixture
+def record(app, tmp_path):
+    def tell(story):
+        file = tmp_path / "run.rec"
+        result = run(app, story, env={"CUPATCH_RECORD": file})
+        assert (result.stdout, result.stderr) == (sums(story), "")
+        return file
+
+    return tell
+
+
+def replay(file, *options, status=0, **env):
+    result = cupatch("replay", file, "--json", *options, status=status, env=replay_env() | env)
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("story", stories(without=[UNRECORDED]))
+def test_a_graph_replays_to_the_same_sums_also_where_its_memory_moves(record, story):
+    file = record(story)
+    for taken in (None, 1):
+        result = replay(file, TEST_DRIVER_TAKEN=taken)
+        assert (result["different"], result["complete"]) == (0, True)
+        assert result["readbacks"] >= len(STORIES[story])
+
+
+@pytest.mark.parametrize("story", stories(without=[UNRECORDED]))
+def test_the_list_has_the_kernels_that_ran(record, story):
+    assert recorded_launches(record(story)) == counted_launches(story)
+
+
+@pytest.mark.parametrize("story", ["captured", "conditional", "host-captured", "host-built"])
+def test_a_node_that_computes_otherwise_is_caught(record, story):
+    assert replay(record(story), status=1, TEST_DRIVER_SKEW=1)["different"] > 0
+
+
+@pytest.mark.parametrize("story", ["captured", "built", "updated", "nested"])
+def test_another_kernel_takes_the_place_of_a_graphs_nodes(record, story, tmp_path):
+    (tmp_path / "add.ptx").write_text(replacement("add"))
+    result = replay(record(story), "--kernel", tmp_path / "add.ptx", status=1)
+    assert result["different"] == len([each for each in STORIES[story] if "add" in each])
+
+
+@pytest.mark.parametrize("story", ["outlived", "host-captured"])
+def test_each_repeat_makes_its_graphs_anew(record, story):
+    assert replay(record(story), "--repeat", 3)["different"] == 0
+
+
+def test_a_node_that_the_device_updates_is_named_and_fails_the_replay(app, tmp_path):
+    result = run(app, UNRECORDED, env={"CUPATCH_RECORD": tmp_path / "run.rec"})
+    assert result.stdout == sums(UNRECORDED)
+    assert "cuGraphKernelNodeSetAttribute" in result.stderr
+    assert not replay(tmp_path / "run.rec", status=1)["complete"]
+
+
+def test_a_launch_inside_a_graph_is_not_extracted(record, tmp_path):
+    words = ("extract", record("captured"), "--launch", 2, "-o", tmp_path / "one.rec")
+    assert "part of a graph" in cupatch(*words, status=2, env=replay_env()).stderr
