@@ -8,6 +8,7 @@
 #define CUPATCH_ARCH_MACHINE_H
 
 #include <cupatch/abi.h>
+#include <elf.h>
 
 #include "arch/offsets.h"
 #include "arch/x86/x86.h"
@@ -70,6 +71,9 @@ struct jump machine_answer(struct frame *frame, uint64_t result);
 cupatch_code machine_new_thunk(dispatch_slot **slot);
 bool machine_is_thunk(const void *address);
 
+/* Whether another library has written a jump over a thunk's first instructions. */
+bool machine_thunk_is_rewritten(cupatch_code thunk);
+
 /* Whether a return address lies in one of the routines above. */
 bool machine_is_stub(const void *address);
 
@@ -78,7 +82,11 @@ bool machine_place_arguments(const struct cupatch_function *function, uint16_t *
                              struct passing *passing);
 
 /* Whether a relocation stores a function's address, and whether the loader may put it off. */
-bool machine_relocation_is_address(uint32_t type);
-bool machine_relocation_is_lazy(uint32_t type);
+bool machine_relocation_is_address(const Elf64_Rela *relocation);
+bool machine_relocation_is_lazy(const Elf64_Rela *relocation);
+
+/* The loader may rewrite a PLT into direct jumps, if the DSO gives its entries' size under
+ * MACHINE_PLT_ENTRY_TAG. This makes an import's entry read the GOT again. False on failure. */
+bool machine_restore_plt_entry(uintptr_t base, const Elf64_Rela *relocation, size_t entry_size);
 
 #endif

@@ -66,6 +66,7 @@ static void attach_dsos(enum load_phase phase)
 void attach_begin(const struct stored_listener *listener)
 {
     stored_listener = listener;
+    scope_begin();
     process_on_change(attach_dsos);
 }
 

@@ -45,6 +45,9 @@ static void read_dynamic(struct dso *dso, const Elf64_Phdr *segment)
     dso->plt =
         relocations_of(dynamic_address(dso, DT_JMPREL, bias), dynamic_value(dso, DT_PLTRELSZ), 0);
 
+    dso->plt_entry_size = dynamic_value(dso, MACHINE_PLT_ENTRY_TAG);
+    dso->has_constructors = dynamic_value(dso, DT_INIT) || dynamic_value(dso, DT_INIT_ARRAYSZ);
+
     uintptr_t soname = dynamic_value(dso, DT_SONAME);
     if (soname)
         dso->soname = dso->strings + soname;

@@ -49,7 +49,7 @@ static void *destination(struct import_pass *pass, const Elf64_Rela *relocation,
                          void *held)
 {
     struct dso *dso = pass->dso;
-    if (!machine_relocation_is_lazy(ELF64_R_TYPE(relocation->r_info)) || !dso_segment(dso, held))
+    if (!machine_relocation_is_lazy(relocation) || !dso_segment(dso, held))
         return held;
 
     const char *version = dso_needed_version(dso, ELF64_R_SYM(relocation->r_info));
@@ -81,20 +81,29 @@ static void *replacement(struct import_pass *pass, const Elf64_Rela *relocation,
     return wrapped == address ? NULL : wrapped;
 }
 
+static bool store(struct import_pass *pass, const Elf64_Rela *relocation, void *wanted)
+{
+    const struct dso *dso = pass->dso;
+    void **slot = (void **)(dso->base + relocation->r_offset);
+    if (!make_writable(pass, slot))
+        return false;
+    __atomic_store_n(slot, wanted, __ATOMIC_RELEASE);
+    return !dso->plt_entry_size || !machine_relocation_is_lazy(relocation) || !relocation->r_addend
+        || machine_restore_plt_entry(dso->base, relocation, dso->plt_entry_size);
+}
+
 static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
 {
     struct dso *dso = pass->dso;
-    if (!machine_relocation_is_address(ELF64_R_TYPE(relocation->r_info))
-        || relocation->r_addend != 0)
+    if (!machine_relocation_is_address(relocation))
         return;
     const Elf64_Sym *symbol = &dso->symbols[ELF64_R_SYM(relocation->r_info)];
     if (symbol->st_shndx != SHN_UNDEF && !dso->layer)
         return;
     const char *name = dso->strings + symbol->st_name;
     void *slot = (void *)(dso->base + relocation->r_offset);
-    if (substitute.name && strcmp(name, substitute.name) == 0 && symbol->st_shndx == SHN_UNDEF
-        && make_writable(pass, slot))
-        __atomic_store_n((void **)slot, substitute.code, __ATOMIC_RELEASE);
+    if (substitute.name && strcmp(name, substitute.name) == 0 && symbol->st_shndx == SHN_UNDEF)
+        store(pass, relocation, substitute.code);
     if (!api_of_name(name) && !lookup_is_named(name))
         return;
 
@@ -104,8 +113,7 @@ static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
     if (!wanted || wanted == held)
         return;
 
-    if (make_writable(pass, slot)) {
-        __atomic_store_n((void **)slot, wanted, __ATOMIC_RELEASE);
+    if (store(pass, relocation, wanted)) {
         pass->changed_cuda |= !lookup_is_named(name);
     } else {
         missed(dso->path, "some of its CUDA imports cannot be written, so their calls go "

@@ -54,6 +54,8 @@ struct dso {
     const void *manifest;
     struct dso_relocations data; /* without the leading relative ones */
     struct dso_relocations plt;
+    size_t plt_entry_size; /* 0 unless the loader may have rewritten the PLT */
+    bool has_constructors;
     uint64_t fingerprint; /* tells a rebuilt file from the one that had its name and address */
 
     enum dso_kind kind;
@@ -101,6 +103,9 @@ struct dso *process_dso_named(const char *name);
 
 /* scope.c: which definition the loader would choose for a DSO. That is needed for an import that it
  * has not bound yet, and for RTLD_NEXT and RTLD_DEFAULT, whose answers depend on who asks. */
+
+/* Call once, without the lock. */
+void scope_begin(void);
 
 void scope_mark_initial(void);
 

@@ -4,6 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/io.h"
+
+/* More than the loader's record of a DSO has before its scopes, in words. */
+#define LINK_MAP_WORDS 160
+
+static const struct link_map *first_map;
+
+void scope_begin(void)
+{
+    Dl_info unused;
+    dladdr1(&first_map, &unused, (void **)&first_map, RTLD_DL_LINKMAP);
+    while (first_map && first_map->l_prev)
+        first_map = first_map->l_prev;
+}
+
 static const struct dso_list *needed_by(struct dso *dso)
 {
     bool listed = dso->needed.count > 0 || !dso->dynamic;
@@ -72,6 +87,30 @@ struct dso *scope_root(struct dso *dso)
     return root;
 }
 
+/*
+ * Whether the DSO came with RTLD_DEEPBIND, so that its group is searched before the global scope.
+ * No call tells that. But the loader's record of the group's root lists those two scopes, in the
+ * order of search, and each is the same member of another such record.
+ */
+static bool is_deep(struct dso *dso)
+{
+    const struct link_map *map = dso->initial ? NULL : first_map;
+    for (const void *dynamic = scope_root(dso)->dynamic; map && map->l_ld != dynamic;)
+        map = map->l_next;
+
+    uintptr_t words[LINK_MAP_WORDS];
+    size_t count = map ? read_untrusted(words, map, sizeof words) / sizeof *words : 0;
+    for (size_t i = 0; i + 1 < count; i++) {
+        for (size_t group = 0; group < 2; group++) {
+            uintptr_t member = words[i + group] - (uintptr_t)map;
+            if (member > 0 && member < sizeof words
+                && words[i + !group] - (uintptr_t)first_map == member)
+                return group == 0;
+        }
+    }
+    return false;
+}
+
 /* Searches the group that a DSO was opened with: all of it, or what follows the DSO. */
 static void *find_in_group(struct dso *dso, bool after, const char *name, const char *version)
 {
@@ -109,11 +148,15 @@ void *scope_import(struct dso *importer, const char *name, const char *version,
                    enum load_phase phase)
 {
     struct dso *first = first_definer(process_dsos(), name, version);
+    bool has_rival = first && first_definer(first->next, name, version);
+    void *address =
+        has_rival && is_deep(importer) ? find_in_group(importer, false, name, version) : NULL;
+    if (address)
+        return address;
     if (!first || first->initial)
         return first ? dso_find(first, name, version) : NULL;
 
     /* Inside dlopen this thread holds the loader's lock, so asking it cannot deadlock. */
-    void *address = NULL;
     if (phase == BEFORE_CONSTRUCTORS) {
         struct dso *global = process_dso_at(find_in_global(name, NULL));
         address = global ? dso_find(global, name, version) : NULL;
@@ -168,8 +211,10 @@ static void answer(void *context)
         query->answer = query->next ? NULL : query->answer;
     else if (query->next && caller->initial)
         next_in_global(query, caller);
-    else if (query->next || (!query->answer && !caller->initial))
-        query->answer = find_in_group(caller, query->next, query->name, query->version);
+    else if (query->next)
+        query->answer = find_in_group(caller, true, query->name, query->version);
+    else if (!caller->initial && (!query->answer || is_deep(caller)))
+        query->answer = find_in_group(caller, false, query->name, query->version) ?: query->answer;
 }
 
 void *scope_lookup(void *handle, const void *caller, const char *name, const char *version)

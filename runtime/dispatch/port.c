@@ -109,6 +109,11 @@ static struct jump start_call(struct gate *gate, struct frame *frame)
     uint32_t floor = dispatch_thread.link->floor;
     if (port->layer && floor <= port->layer->rank)
         floor = port->layer->rank + 1;
+
+    /* A library that has rewritten the function must see a hook's own calls too. */
+    if (port->layer && port->layer->name && floor == dispatch_thread.link->floor && binding->thunk
+        && machine_thunk_is_rewritten(binding->thunk))
+        return (struct jump){binding->thunk, NULL};
     return binding_route(binding, floor, frame);
 }
 

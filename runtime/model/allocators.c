@@ -49,9 +49,9 @@ void pool_got(struct cupatch_call *call)
     global_unlock();
 }
 
-void pool_destroying(struct cupatch_call *call)
+void pool_destroyed(struct cupatch_call *call)
 {
-    object_end(object_of(KIND_POOL, pointer_argument(call, 0)), UINT64_MAX);
+    object_destroyed(call, KIND_POOL);
 }
 
 static int device_in_stream(const struct cupatch_call *call)

@@ -262,8 +262,7 @@ void primary_dropped(struct cupatch_call *call)
              meaning_of(call->function) == MEANING_RESETS_PRIMARY);
 }
 
-/* Streams and threads know a green context by another handle than its own. */
-static void *handle_of_green(void *green)
+void *handle_of_green(void *green)
 {
     void *handle = NULL;
     return green && cuda.cuCtxFromGreenCtx(&handle, green) == 0 ? handle : NULL;

@@ -56,14 +56,9 @@ void graph_instantiated(struct cupatch_call *call)
     global_unlock();
 }
 
-void graph_destroying(struct cupatch_call *call)
-{
-    call->scratch[0] = objects_mark();
-}
-
 void graph_destroyed(struct cupatch_call *call)
 {
-    object_end(graph_argument(call), call->scratch[0]);
+    object_destroyed(call, KIND_GRAPH);
 }
 
 /* A source whose context has gone may refer to what went with that, so it is left alone. */

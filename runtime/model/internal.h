@@ -61,6 +61,10 @@ uint64_t objects_mark(void);
 void object_end(void *record, uint64_t mark);
 void object_may_end(void *record);
 
+/* Around a call that destroys its first argument. */
+void object_destroying(struct cupatch_call *call);
+void object_destroyed(const struct cupatch_call *call, enum object_kind kind);
+
 void objects_after_fork(void);
 
 /* What ending a record takes, beyond the above: with the lock, and last, without it. */
@@ -82,10 +86,12 @@ call_step context_made, context_attached, context_destroying, context_detaching,
 call_step primary_retained, primary_releasing, primary_resetting, primary_dropped;
 call_step green_made, green_destroying, green_destroyed;
 extern void *_Atomic contexts_first; /* the handle of the first that had a record */
+/* Streams and threads know a green context by another handle than its own. */
+void *handle_of_green(void *green);
 int device_checked(uint64_t ordinal);
 void contexts_after_fork(void);
 
-call_step stream_making, stream_made, stream_destroying;
+call_step stream_making, stream_made, stream_destroyed;
 call_step capture_beginning, capture_begun, capture_ending, capture_ended;
 void streams_doubt_captures(void);
 void streams_after_fork(void);
@@ -101,11 +107,11 @@ void kernels_after_fork(void);
 
 call_step memory_allocating, memory_allocated, memory_freeing, memory_freed, memory_mapped,
     physical_retained;
-call_step pool_got, pool_destroying;
+call_step pool_got, pool_destroyed;
 int device_of_location(const CUmemLocation *location);
 
 call_step graph_instantiated, graph_updated, graph_node_set, graph_node_enabled;
-call_step graph_destroying, graph_destroyed;
+call_step graph_destroyed;
 call_step source_destroying, source_node_added, source_node_destroying;
 
 /* The graph's nodes, as they are now. */

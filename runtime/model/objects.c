@@ -74,6 +74,17 @@ uint64_t objects_mark(void)
     return last_serial;
 }
 
+void object_destroying(struct cupatch_call *call)
+{
+    call->scratch[0] = objects_mark();
+}
+
+void object_destroyed(const struct cupatch_call *call, enum object_kind kind)
+{
+    if (call_succeeded(call))
+        object_end(object_of(kind, pointer_argument(call, 0)), call->scratch[0]);
+}
+
 void object_may_end(void *record)
 {
     struct cuda_object *object = record;

@@ -23,7 +23,7 @@ static const struct call_handler name_calls[MEANING_COUNT] = {
     [MEANING_SETS_KERNEL_NODE] = {NULL, graph_node_set},
     [MEANING_SETS_ANY_NODE] = {NULL, graph_node_set},
     [MEANING_ENABLES_NODE] = {NULL, graph_node_enabled},
-    [MEANING_DESTROYS_EXECUTABLE] = {graph_destroying, graph_destroyed},
+    [MEANING_DESTROYS_EXECUTABLE] = {object_destroying, graph_destroyed},
 };
 
 static void doubt_names(struct cupatch_call *call)
@@ -53,7 +53,7 @@ static const struct call_handler object_calls[MEANING_COUNT] = {
     [MEANING_DESTROYS_GREEN] = {green_destroying, green_destroyed},
 
     [MEANING_CREATES_STREAM] = {stream_making, stream_made},
-    [MEANING_DESTROYS_STREAM] = {stream_destroying, NULL},
+    [MEANING_DESTROYS_STREAM] = {object_destroying, stream_destroyed},
 
     [MEANING_LOADS_MODULE] = {module_loading, module_loaded},
     [MEANING_LOADS_LIBRARY] = {module_loading, module_loaded},
@@ -75,7 +75,7 @@ static const struct call_handler object_calls[MEANING_COUNT] = {
     [MEANING_MAPS] = {NULL, memory_mapped},
     [MEANING_RETAINS_PHYSICAL] = {NULL, physical_retained},
     [MEANING_GETS_POOL] = {NULL, pool_got},
-    [MEANING_DESTROYS_POOL] = {pool_destroying, NULL},
+    [MEANING_DESTROYS_POOL] = {object_destroying, pool_destroyed},
 
     [MEANING_SETS_COPY_NODE] = {NULL, graph_node_set},
     [MEANING_DESTROYS_GRAPH] = {source_destroying, NULL},

@@ -26,10 +26,9 @@ struct context *context_of_stream(void *stream)
 void stream_making(struct cupatch_call *call)
 {
     bool is_green = call->function->parameters[1].type->kind == CUPATCH_HANDLE;
-    void *green = NULL;
-    if (is_green && pointer_argument(call, 1))
-        cuda.cuCtxFromGreenCtx(&green, pointer_argument(call, 1));
-    call->scratch[0] = (uintptr_t)(is_green ? context_of_handle(green) : context_of_thread());
+    call->scratch[0] =
+        (uintptr_t)(is_green ? context_of_handle(handle_of_green(pointer_argument(call, 1)))
+                             : context_of_thread());
 }
 
 void stream_made(struct cupatch_call *call)
@@ -46,9 +45,9 @@ void stream_made(struct cupatch_call *call)
     global_unlock();
 }
 
-void stream_destroying(struct cupatch_call *call)
+void stream_destroyed(struct cupatch_call *call)
 {
-    object_end(object_of(KIND_STREAM, pointer_argument(call, 0)), UINT64_MAX);
+    object_destroyed(call, KIND_STREAM);
 }
 
 /* The question also fails for the legacy stream while it must not be touched. */

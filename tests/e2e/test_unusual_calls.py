@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import SHARED, compile_c, cupatch, driver_calls, patch, run
+from support import SHARED, compile_c, cupatch, driver_calls, observe, patch, run
 from support.objects import SKEW, adding_program, recorded_launches, replacement, replay_env
 from support.snippets import hook_library
 from support.swapping import save
@@ -68,6 +68,19 @@ def test_a_graph_that_failed_to_be_destroyed_still_follows_the_swap_folder(tmp_p
     env = {"CUPATCH_HOOKS": skips_the_first("cuGraphExecDestroy", 900), "CUPATCH_SWAP": "swap"}
     app = patch(adding_program(body, before=UNISTD), tmp_path)
     assert run(app, env=env, cwd=tmp_path).stdout == f"{SKEW + 1} 900 1"
+
+
+def test_a_stream_that_failed_to_be_destroyed_is_still_capturing(tmp_path):
+    body = f"""
+        {START}
+        CHECK(cuStreamBeginCapture(sum.stream, 0));
+        printf("%d", cuStreamDestroy(sum.stream));
+        add(&sum, kernel, 1);
+        end_capture(sum.stream);
+    """
+    env = {"CUPATCH_HOOKS": skips_the_first("cuStreamDestroy", 900)}
+    seen = observe(patch(adding_program(body), tmp_path), env=env)
+    assert (seen.stdout, seen.stats["launches"]) == ("900", {})
 
 
 def test_a_load_does_not_wait_for_a_swap_that_waits_for_the_gpu(tmp_path):

@@ -1,7 +1,6 @@
 #include "arch/machine.h"
 
 #include <assert.h>
-#include <elf.h>
 
 static_assert(offsetof(struct frame, integers) == FRAME_INTEGERS, "");
 static_assert(offsetof(struct frame, floats) == FRAME_FLOATS, "");
@@ -27,6 +26,12 @@ bool machine_is_thunk(const void *address)
     return (uintptr_t)address - (uintptr_t)machine_thunks < sizeof machine_thunks;
 }
 
+bool machine_thunk_is_rewritten(cupatch_code thunk)
+{
+    const unsigned char move_to_eax = 0xb8;
+    return *(const volatile unsigned char *)thunk != move_to_eax;
+}
+
 /* The thunks come last. */
 bool machine_is_stub(const void *address)
 {
@@ -44,14 +49,4 @@ struct jump machine_answer(struct frame *frame, uint64_t result)
 {
     frame->integers[0] = result;
     return (struct jump){(cupatch_code)first_argument, NULL};
-}
-
-bool machine_relocation_is_lazy(uint32_t type)
-{
-    return type == R_X86_64_JUMP_SLOT;
-}
-
-bool machine_relocation_is_address(uint32_t type)
-{
-    return type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64;
 }

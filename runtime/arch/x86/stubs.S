@@ -20,7 +20,6 @@
     .type \name, @function
 \name:
     .cfi_startproc
-    endbr64
 .endm
 
 .macro END name
@@ -264,13 +263,19 @@ FUNCTION machine_call_last
     CALL_WITH_FRAME LINK_CODE
 END machine_call_last
 
-/* Assembled in advance, so that no memory is ever made executable at run time. */
+/*
+ * Assembled in advance, so that no memory is ever made executable at run time.
+ *
+ * A library such as UCX writes a jump of up to 14 bytes over the function that dlsym gave it, and
+ * moves the instructions that were there. So a thunk starts with some that any such code can move.
+ * UCX knows neither %rip-relative loads nor endbr64, which is why this library does not claim IBT.
+ */
 FUNCTION machine_thunks
     .set slot, 0
     .rept THUNK_COUNT
-    .if slot
-    endbr64
-    .endif
+    .rept 3
+    mov $0, %eax
+    .endr
     mov machine_thunk_slots + slot(%rip), %r11
     jmp *(%r11)
     .balign THUNK_SIZE, 0xcc

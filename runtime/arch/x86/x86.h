@@ -11,7 +11,7 @@
 #define FRAME_SIZE 160
 
 #define THUNK_COUNT 8192
-#define THUNK_SIZE 16
+#define THUNK_SIZE 32
 
 #ifndef __ASSEMBLER__
 #include <cpuid.h>
@@ -23,6 +23,9 @@
 
 /* The system call's number, which the headers of glibc 2.17 lack. */
 #define MACHINE_MEMBARRIER 324
+
+/* DT_X86_64_PLTENT, which `ld -z mark-plt` adds. */
+#define MACHINE_PLT_ENTRY_TAG 0x70000003
 
 /* A call's arguments as the stubs save them. A light link's frame has only the members from
  * `outer_frame` on. */
