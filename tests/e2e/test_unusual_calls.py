@@ -80,7 +80,7 @@ def test_a_stream_that_failed_to_be_destroyed_is_still_capturing(tmp_path):
     """
     env = {"CUPATCH_HOOKS": skips_the_first("cuStreamDestroy", 900)}
     seen = observe(patch(adding_program(body), tmp_path), env=env)
-    assert (seen.stdout, seen.stats["launches"]) == ("900", {})
+    assert (seen.stdout, seen.launches) == ("900", {})
 
 
 def test_a_load_does_not_wait_for_a_swap_that_waits_for_the_gpu(tmp_path):
