@@ -82,6 +82,7 @@ bool elf_extension_begin(struct elf_extension *extension, const struct elf_image
     *extension = (struct elf_extension){
         .image = image,
         .end = {elf_align(highest_address(image), page), elf_align(image->size, page)},
+        .appended = image->size - elf_image_end(image),
         .header = image->header,
         .segments = copy_with_room(image->segments, image->segment_count, ELF_NEW_SEGMENTS + 1,
                                    sizeof(Elf64_Phdr)),
@@ -124,30 +125,76 @@ static void write_segments(struct elf_extension *extension)
     elf_write_bytes(&extension->writes, extension->header.e_phoff, segments, size);
 }
 
-static void write_sections(struct elf_extension *extension)
+static uint64_t section_names_size(const struct elf_extension *extension)
+{
+    return extension->image->sections[extension->header.e_shstrndx].sh_size
+         + extension->section_names.size;
+}
+
+static void write_sections(struct elf_extension *extension, uint64_t names_at, uint64_t table_at)
 {
     Elf64_Shdr *names = &extension->sections[extension->header.e_shstrndx];
     const struct buffer *new_names = &extension->section_names;
-    uint64_t at = extension->end.offset;
-    elf_write_copy(&extension->writes, at, names->sh_offset, names->sh_size, 0);
-    elf_write_bytes(&extension->writes, at + names->sh_size, new_names->data, new_names->size);
+    elf_write_copy(&extension->writes, names_at, names->sh_offset, names->sh_size, 0);
+    elf_write_bytes(&extension->writes, names_at + names->sh_size, new_names->data,
+                    new_names->size);
     extension->writes.data.failed |= new_names->failed;
-    names->sh_offset = at;
+    names->sh_offset = names_at;
     names->sh_size += new_names->size;
 
-    size_t size = extension->section_count * sizeof(Elf64_Shdr);
-    extension->header.e_shoff = elf_align(at + names->sh_size, sizeof(uint64_t));
+    extension->header.e_shoff = table_at;
     extension->header.e_shnum = (uint16_t)extension->section_count;
-    elf_write_bytes(&extension->writes, extension->header.e_shoff, extension->sections, size);
-    extension->end.offset = extension->header.e_shoff + size;
+    elf_write_bytes(&extension->writes, table_at, extension->sections,
+                    extension->section_count * sizeof(Elf64_Shdr));
+}
+
+static void end_with_sections(struct elf_extension *extension)
+{
+    uint64_t names_at = extension->end.offset;
+    uint64_t table_at = elf_align(names_at + section_names_size(extension), sizeof(uint64_t));
+    write_sections(extension, names_at, table_at);
+    extension->end.offset = table_at + extension->section_count * sizeof(Elf64_Shdr);
+}
+
+/*
+ * Appended data stays where it is, for a program that knows its offset, and a copy ends the file.
+ * Programs also look for it after the section headers, the last section or the last segment, so all
+ * three end where the copy starts: that segment holds the headers, and that section is empty. The
+ * copy keeps its offset within a page, since a program may map it.
+ */
+static void end_with_appended_data(struct elf_extension *extension)
+{
+    const struct elf_image *image = extension->image;
+    uint64_t source = image->size - extension->appended;
+    uint32_t flags = extension->added[extension->added_count - 1].p_flags;
+    uint64_t names_at = elf_add_section(extension, ELF_END_SECTION, flags, 0).offset;
+
+    /* The table keeps its alignment. It falls short of the data only if it did in the original. */
+    uint64_t table_room = extension->section_count * sizeof(Elf64_Shdr)
+                        + (source - image->header.e_shoff) % sizeof(uint64_t);
+    if (extension->section_count)
+        elf_allocate(extension, flags, section_names_size(extension) + table_room, 1);
+    elf_allocate(extension, flags, (source - extension->end.offset) % image->arch->page_size, 1);
+
+    if (extension->section_count) {
+        Elf64_Shdr *last = &extension->sections[extension->section_count - 1];
+        last->sh_addr = extension->end.address;
+        last->sh_offset = extension->end.offset;
+        last->sh_addralign = 1;
+        write_sections(extension, names_at, extension->end.offset - table_room);
+    }
+    elf_write_copy(&extension->writes, extension->end.offset, source, extension->appended, 0);
+    extension->end.offset += extension->appended;
 }
 
 void elf_extension_finish(struct elf_extension *extension)
 {
     elf_write_dynamic(extension);
+    if (extension->appended)
+        end_with_appended_data(extension);
+    else if (extension->section_count)
+        end_with_sections(extension);
     write_segments(extension);
-    if (extension->section_count)
-        write_sections(extension);
     elf_write_bytes(&extension->writes, 0, &extension->header, sizeof extension->header);
 }
 

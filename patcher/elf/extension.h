@@ -41,6 +41,9 @@ enum {
     ELF_NEW_DYNAMIC = 4,
 };
 
+/* An empty section, the last, in a file that has appended data. */
+#define ELF_END_SECTION ".cupatch.end"
+
 struct elf_place {
     uint64_t address;
     uint64_t offset;
@@ -52,6 +55,7 @@ struct elf_extension {
     struct elf_place end; /* of what has been added; once finished, `offset` is the file's size */
     bool headers_moved;   /* there was no room for more program headers where they were */
     uint64_t padding;     /* the hole in the file that moving them took */
+    uint64_t appended;    /* how many bytes follow the original's ELF image */
 
     /* The tables as they will be. Sections keep their index. */
     Elf64_Ehdr header;
@@ -91,7 +95,7 @@ void elf_move_section(struct elf_extension *extension, uint32_t type, uint64_t a
 void elf_move_segment(struct elf_extension *extension, uint32_t type, struct elf_place place,
                       uint64_t size);
 
-/* Writes the dynamic table and every header. */
+/* Writes the dynamic table and every header, and after them a copy of any appended data. */
 void elf_extension_finish(struct elf_extension *extension);
 
 void elf_extension_free(struct elf_extension *extension);

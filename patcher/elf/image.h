@@ -50,6 +50,9 @@ void elf_close(struct elf_image *image);
 /* An executable, as opposed to a shared library, some of which can be run too. */
 bool elf_is_program(const struct elf_image *image);
 
+/* Where the last segment, section or table ends in the file. Any bytes after that were appended. */
+uint64_t elf_image_end(const struct elf_image *image);
+
 /* Gives back the pages read so far. Pointers stay valid. Cheap enough to call every megabyte. */
 void elf_release(const struct elf_image *image);
 
@@ -82,6 +85,11 @@ const Elf64_Phdr *elf_load_at(const struct elf_image *image, uint64_t address);
 /* NULL if there is none. A name is "" if it cannot be read. */
 const Elf64_Shdr *elf_section(const struct elf_image *image, const char *name);
 const char *elf_section_name(const struct elf_image *image, const Elf64_Shdr *section);
+
+static inline bool elf_section_has_bytes(const Elf64_Shdr *section)
+{
+    return section->sh_size && section->sh_type != SHT_NOBITS && section->sh_type != SHT_NULL;
+}
 
 /* The entry that the loader would use, which is the last; or NULL. The value is 0 if absent. */
 const Elf64_Dyn *elf_dynamic(const struct elf_image *image, int64_t tag);

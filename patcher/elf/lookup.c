@@ -16,6 +16,27 @@ bool elf_is_program(const struct elf_image *image)
         || (elf_dynamic(image, DT_DEBUG) && elf_segment(image, PT_INTERP));
 }
 
+/* The later of `end` and the end of a part. One that is empty or not in the file does not count. */
+static uint64_t later_end(const struct elf_image *image, uint64_t end, uint64_t offset,
+                          uint64_t size)
+{
+    return size && elf_at_offset(image, offset, size) && offset + size > end ? offset + size : end;
+}
+
+uint64_t elf_image_end(const struct elf_image *image)
+{
+    const Elf64_Ehdr *header = &image->header;
+    uint64_t end = sizeof *header;
+    end = later_end(image, end, header->e_phoff, image->segment_count * sizeof(Elf64_Phdr));
+    end = later_end(image, end, header->e_shoff, image->section_count * sizeof(Elf64_Shdr));
+    for (size_t i = 0; i < image->segment_count; i++)
+        end = later_end(image, end, image->segments[i].p_offset, image->segments[i].p_filesz);
+    for (size_t i = 0; i < image->section_count; i++)
+        if (elf_section_has_bytes(&image->sections[i]))
+            end = later_end(image, end, image->sections[i].sh_offset, image->sections[i].sh_size);
+    return end;
+}
+
 void elf_release(const struct elf_image *image)
 {
     if (image->mapped)

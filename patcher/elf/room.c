@@ -42,17 +42,12 @@ static bool within(uint64_t offset, uint64_t size, uint64_t start, uint64_t leng
     return offset >= start && size <= length && offset - start <= length - size;
 }
 
-static bool has_bytes(const Elf64_Shdr *section)
-{
-    return section->sh_size && section->sh_type != SHT_NOBITS && section->sh_type != SHT_NULL;
-}
-
 static const Elf64_Shdr *next_in_the_way(const struct room *room)
 {
     const Elf64_Shdr *first = NULL;
     for (size_t i = 0; i < room->image->section_count; i++) {
         const Elf64_Shdr *section = &room->image->sections[i];
-        if (has_bytes(section) && section->sh_offset < room->needed
+        if (elf_section_has_bytes(section) && section->sh_offset < room->needed
             && section->sh_offset + section->sh_size > room->passed
             && (!first || section->sh_offset < first->sh_offset))
             first = section;
@@ -103,7 +98,8 @@ static bool plan_slide(struct room *room, struct room_step *step)
         return false;
     for (size_t i = 0; i < image->section_count; i++) {
         const Elf64_Shdr *section = &image->sections[i];
-        if (has_bytes(section) && within(section->sh_offset, 1, step->offset, step->size)
+        if (elf_section_has_bytes(section)
+            && within(section->sh_offset, 1, step->offset, step->size)
             && !may_slide(image, section))
             return false;
     }
@@ -170,7 +166,8 @@ static void slide(struct elf_extension *extension, const struct room_step *step)
 
     for (size_t i = 0; i < image->section_count; i++) {
         const Elf64_Shdr *old = &image->sections[i];
-        if (has_bytes(old) && within(old->sh_offset, old->sh_size, step->offset, step->size)) {
+        if (elf_section_has_bytes(old)
+            && within(old->sh_offset, old->sh_size, step->offset, step->size)) {
             extension->sections[i].sh_offset += step->distance;
             extension->sections[i].sh_addr += step->distance;
         }

@@ -62,8 +62,8 @@ static uint64_t copy_in_kernel(int from, uint64_t source, int to, uint64_t offse
     return done;
 }
 
-bool file_copy_range(int from, uint64_t source, int to, uint64_t offset, uint64_t size,
-                     uint32_t addend)
+static bool copy_every_byte(int from, uint64_t source, int to, uint64_t offset, uint64_t size,
+                            uint32_t addend)
 {
     uint32_t words[CHUNK_SIZE / sizeof(uint32_t)];
     uint64_t done = addend ? 0 : copy_in_kernel(from, source, to, offset, size);
@@ -87,16 +87,25 @@ static uint64_t seek(int fd, uint64_t offset, int whence, uint64_t end)
     return whence == SEEK_DATA && errno != ENXIO ? offset : end;
 }
 
-bool file_copy(int from, int to, uint64_t size)
+bool file_copy_range(int from, uint64_t source, int to, uint64_t offset, uint64_t size,
+                     uint32_t addend)
 {
-    for (uint64_t at = 0; (at = seek(from, at, SEEK_DATA, size)) < size;) {
-        uint64_t hole = seek(from, at, SEEK_HOLE, size);
-        hole = hole > at ? hole : size;
-        if (!file_copy_range(from, at, to, at, hole - at, 0))
+    if (addend)
+        return copy_every_byte(from, source, to, offset, size, addend);
+    uint64_t end = source + size;
+    for (uint64_t at = source; (at = seek(from, at, SEEK_DATA, end)) < end;) {
+        uint64_t hole = seek(from, at, SEEK_HOLE, end);
+        hole = hole > at ? hole : end;
+        if (!copy_every_byte(from, at, to, offset + (at - source), hole - at, 0))
             return false;
         at = hole;
     }
-    return ftruncate(to, (off_t)size) == 0;
+    return true;
+}
+
+bool file_copy(int from, int to, uint64_t size)
+{
+    return file_copy_range(from, 0, to, 0, size, 0) && ftruncate(to, (off_t)size) == 0;
 }
 
 bool file_copy_all(int from, int to)

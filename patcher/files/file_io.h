@@ -29,7 +29,8 @@ void close_fd(int *fd);
 bool file_read(int fd, uint64_t offset, void *bytes, size_t size);
 bool file_write(int fd, uint64_t offset, const void *bytes, size_t size);
 
-/* Copies a range, adding `addend` to each of its 32-bit words. */
+/* Copies a range, adding `addend` to each of its 32-bit words. Holes are passed over, so that part
+ * of `to` must not have been written yet. */
 bool file_copy_range(int from, uint64_t source, int to, uint64_t offset, uint64_t size,
                      uint32_t addend);
 

@@ -63,7 +63,7 @@ bool patched_check_unchanged(const struct elf_image *image, const struct manifes
                              struct error *error)
 {
     const struct manifest_digests *digests = manifest->digests;
-    if (image->size != digests->patched_size)
+    if (image->size < digests->patched_size)
         return error_set(error, CHANGED "it has %" PRIu64 " bytes, not %" PRIu64, image->size,
                          digests->patched_size);
     if (!check_edits(image, manifest, error))
@@ -76,6 +76,9 @@ bool patched_check_unchanged(const struct elf_image *image, const struct manifes
         return error_set(error, "cannot read it: %m");
     if (added != digests->added_hash)
         return error_set(error, CHANGED "the part that cupatch added has another hash");
-    return original == digests->original_hash
-        || error_set(error, CHANGED "the original part has another hash");
+    if (original != digests->original_hash)
+        return error_set(error, CHANGED "the original part has another hash");
+    return image->size == digests->patched_size
+        || error_set(error, "changed since it was patched: data was appended from byte %" PRIu64,
+                     digests->patched_size);
 }

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "elf/extension.h"
 #include "elf/libraries.h"
-#include "elf/tables.h"
 #include "files/paths.h"
 
 #define NAMES_IN_A_PROBLEM 10
@@ -38,6 +38,13 @@ static void check_program_headers(const struct elf_image *image, struct lines *p
     if (elf_is_program(image) && elf_load_at(image, self->p_vaddr) == added
         && self->p_vaddr != first->p_vaddr - first->p_offset + image->header.e_phoff)
         lines_add(problems, "its program headers are not where Linux before 5.18 looks for them");
+}
+
+static void check_appended_data(const struct elf_image *image, struct lines *problems)
+{
+    if (elf_section(image, ELF_END_SECTION) && elf_image_end(image) == image->size)
+        lines_add(problems, "the data that was appended to it no longer ends the file, as after "
+                            "strip or patchelf; patch the original again");
 }
 
 static bool has_element(const char *path, const char *folder)
@@ -125,6 +132,7 @@ void structure_check(const struct elf_image *image, const struct manifest *manif
 {
     check_loads(image, problems);
     check_program_headers(image, problems);
+    check_appended_data(image, problems);
     check_needs(image, manifest, problems);
     check_entries(image, manifest, problems);
 }

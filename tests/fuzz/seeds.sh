@@ -25,8 +25,9 @@ small "$scratch/app.c" -ldl -no-pie -Wl,--hash-style=sysv,-rpath,/opt -o elf/fix
 small "$scratch/app.c" -shared -fPIC -Wl,--spare-dynamic-tags=1,-soname,lib.so -o elf/library
 small -shared -nostdlib -mcmodel=medium "$fixtures/cudart/model.S" "$scratch/huge.c" -o elf/far
 cp cudart/SLOTS elf/near
+cat elf/pie "$scratch/app.c" >elf/appended
 
-for name in pie near; do
+for name in pie near appended; do
     "$cupatch" "elf/$name" -q -o "elf/$name.hooked" --hook elf/library --set LOG=stderr \
         --runtime-dir "$scratch/libs"
     objcopy -O binary -j .cupatch.manifest "elf/$name.hooked" "manifest/$name"
