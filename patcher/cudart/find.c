@@ -37,25 +37,17 @@ static bool add_copies(struct finder *finder, struct error *error)
     return done;
 }
 
-static bool imports(const struct elf_image *image, const char *wanted)
-{
-    for (struct elf_symbols walk = elf_symbols(image); elf_next_symbol(&walk);)
-        if (walk.symbol.st_shndx == SHN_UNDEF && strcmp(walk.name, wanted) == 0)
-            return true;
-    return false;
-}
-
 /* For a file in which no cudart was found: the reason to think that it has one, or NULL. */
 static const char *suspicion(const struct finder *finder)
 {
     const struct elf_image *image = finder->image;
-    if (elf_section(image, ".nvFatBinSegment") && !imports(image, "__cudaRegisterFatBinary"))
+    if (elf_section(image, ".nvFatBinSegment") && !elf_imports(image, "__cudaRegisterFatBinary"))
         return finder->functions.count
                  ? "it has device code but no CUDA runtime that cupatch knows, so only its driver "
                    "calls will be seen"
                  : "it has device code but no .eh_frame_hdr to find its CUDA runtime by, so only "
                    "its driver calls will be seen; link it with --eh-frame-hdr";
-    if (!finder->functions.count && imports(image, "dlvsym"))
+    if (!finder->functions.count && elf_imports(image, "dlvsym"))
         return "it has no .eh_frame_hdr, so a static CUDA runtime in it cannot be found; link it "
                "with --eh-frame-hdr";
     return NULL;

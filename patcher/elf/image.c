@@ -117,7 +117,9 @@ static bool read_dynamic(struct elf_image *image, struct error *error)
 
 static bool check_dynamic(const struct elf_image *image, struct error *error)
 {
-    if (elf_is_program(image) && !elf_segment(image, PT_INTERP))
+    /* A static PIE from an old linker has no DF_1_PIE, but DT_DEBUG and no needs. */
+    bool stands_alone = elf_dynamic(image, DT_DEBUG) && !elf_dynamic(image, DT_NEEDED);
+    if ((elf_is_program(image) || stands_alone) && !elf_segment(image, PT_INTERP))
         return refuse_static(error);
 
     uint64_t size = elf_dynamic_value(image, DT_STRSZ);

@@ -99,3 +99,21 @@ bool elf_next_symbol(struct elf_symbols *walk)
         elf_release(walk->image);
     return true;
 }
+
+static bool has_symbol(const struct elf_image *image, const char *name, bool defined)
+{
+    for (struct elf_symbols walk = elf_symbols(image); elf_next_symbol(&walk);)
+        if ((walk.symbol.st_shndx != SHN_UNDEF) == defined && strcmp(walk.name, name) == 0)
+            return true;
+    return false;
+}
+
+bool elf_imports(const struct elf_image *image, const char *name)
+{
+    return has_symbol(image, name, false);
+}
+
+bool elf_defines(const struct elf_image *image, const char *name)
+{
+    return has_symbol(image, name, true);
+}

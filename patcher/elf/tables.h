@@ -21,6 +21,10 @@ struct elf_symbols {
 struct elf_symbols elf_symbols(const struct elf_image *image);
 bool elf_next_symbol(struct elf_symbols *walk);
 
+/* Each walks the whole table. */
+bool elf_imports(const struct elf_image *image, const char *name);
+bool elf_defines(const struct elf_image *image, const char *name);
+
 /* relocations.c: the dynamic relocations, which the loader applies to a file's pointers. */
 
 /* A walk through DT_RELA, then DT_JMPREL, which releases pages as it goes. */

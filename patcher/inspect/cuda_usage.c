@@ -1,6 +1,7 @@
 #include "inspect/inspect.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "api/table.h"
@@ -13,6 +14,12 @@
 bool is_shared_cudart(const char *needed)
 {
     return text_starts_with(path_name(needed), "libcudart") && strstr(path_name(needed), ".so");
+}
+
+unsigned shared_cudart_version(const char *needed)
+{
+    const char *suffix = needed ? strstr(path_name(needed), ".so.") : NULL;
+    return suffix ? (unsigned)strtoul(suffix + strlen(".so."), NULL, 10) * 1000 : 0;
 }
 
 static void read_needed(struct cuda_usage *usage, const struct elf_image *image)
@@ -72,6 +79,34 @@ void warn_left_alone(struct lines *warnings, const struct lines *names, const ch
         lines_add(warnings, "%s %s left alone: %s; driver calls are still seen", buffer_text(&list),
                   names->count == 1 ? "is" : "are each", reason);
     buffer_free(&list);
+}
+
+/* Every cudart has cudaMalloc, so the tables have that for each version that they cover. */
+static void warn_if_old(struct lines *warnings, const char *cudart, unsigned version)
+{
+    if (!version || version > (unsigned)api_newest_version()
+        || api_find_symbol("cudaMalloc", (int)version))
+        return;
+    struct error warning;
+    error_format(&warning,
+                 "%s is older than cupatch's tables, so its calls will be counted but not decoded; "
+                 "its driver calls are decoded; build with a newer CUDA to see both",
+                 cudart);
+    if (!lines_contain(warnings, warning.text))
+        lines_add(warnings, "%s", warning.text);
+}
+
+void warn_of_old_cudarts(struct lines *warnings, const struct cuda_usage *usage, bool redirected)
+{
+    for (const char *name = NULL; (name = lines_next(&usage->shared_cudart, name));)
+        warn_if_old(warnings, name, shared_cudart_version(name));
+    for (size_t i = 0; redirected && i < usage->cudart.versions.count; i++) {
+        unsigned version = usage->cudart.versions.items[i];
+        char cudart[64];
+        snprintf(cudart, sizeof cudart, "its CUDA %u.%u runtime", version / 1000,
+                 version % 1000 / 10);
+        warn_if_old(warnings, cudart, version);
+    }
 }
 
 /* One warning for each reason, with all the entry points that have it. */
@@ -156,6 +191,7 @@ bool cuda_usage_of_patched(struct cuda_usage *usage, const struct elf_image *ima
     }
     for (size_t i = 0; i < manifest->warning_count; i++)
         lines_add(&usage->warnings, "%s", manifest_string(manifest, manifest->warnings[i]));
+    warn_of_old_cudarts(&usage->warnings, usage, manifest->entry_count > 0); /* 0.1.0 stored none */
     return true;
 }
 

@@ -94,13 +94,6 @@ bool inspect_libraries(struct file_inspection *inspection, const char *path, str
     return !inspection->libraries.failed || error_set(error, "out of memory");
 }
 
-/* libcudart.so.12 gives the major version even when the library is not at hand. */
-static unsigned version_in_name(const char *name)
-{
-    const char *suffix = name ? strstr(name, ".so.") : NULL;
-    return suffix ? (unsigned)strtoul(suffix + strlen(".so."), NULL, 10) * 1000 : 0;
-}
-
 bool inspect_file(struct file_inspection *inspection, const char *path, struct error *error)
 {
     *inspection = (struct file_inspection){0};
@@ -109,7 +102,7 @@ bool inspect_file(struct file_inspection *inspection, const char *path, struct e
         return false;
     inspection->patched = is_patched(&inspection->image);
     inspection->shared_version =
-        version_in_name(lines_next(&inspection->usage.shared_cudart, NULL));
+        shared_cudart_version(lines_next(&inspection->usage.shared_cudart, NULL));
     if (inspection->patched) {
         inspection->redirected = inspection->manifest.entry_count;
         lines_add_all(&inspection->warnings, NULL, &inspection->usage.warnings);

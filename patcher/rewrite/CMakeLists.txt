@@ -1,3 +1,3 @@
 add_library(cupatch_rewrite STATIC
-  apply.c far_stubs.c manifest_writer.c plan.c restore.c rewrite.c stubs.c)
+  admission.c apply.c far_stubs.c manifest_writer.c plan.c restore.c rewrite.c stubs.c)
 target_link_libraries(cupatch_rewrite PUBLIC cupatch_inspect)

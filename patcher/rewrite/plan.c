@@ -5,24 +5,31 @@
 
 #include "base/text.h"
 
-#define NOTABLE_PADDING (64U << 20)
+#define NOTABLE_GROWTH (64U << 20)
 
-static void warn_of_moved_headers(struct patch_plan *plan)
+static void warn_of_growth(struct patch_plan *plan, const char *before, uint64_t bytes,
+                           const char *after)
+{
+    if (bytes < NOTABLE_GROWTH)
+        return;
+    struct buffer size = {0};
+    text_size(&size, bytes);
+    lines_add(&plan->warnings, "%s %s %s", before, buffer_text(&size), after);
+    buffer_free(&size);
+}
+
+static void warn_of_layout(struct patch_plan *plan)
 {
     const struct elf_extension *extension = &plan->extension;
     if (extension->headers_moved && plan->image->section_count)
         lines_add(&plan->warnings,
                   "code or data follows its program headers, so they were moved to the end, where "
                   "strip and patchelf may break the file; run those before patching");
-    if (extension->padding >= NOTABLE_PADDING) {
-        struct buffer size = {0};
-        text_size(&size, extension->padding);
-        lines_add(&plan->warnings,
-                  "moving its program headers took a hole of %s in the file; copy it with a tool "
-                  "that keeps holes",
-                  buffer_text(&size));
-        buffer_free(&size);
-    }
+    warn_of_growth(plan, "moving its program headers took a hole of", extension->padding,
+                   "in the file; copy it with a tool that keeps holes");
+    warn_of_growth(plan, "the", extension->appended,
+                   "appended to it are stored twice, so that the program still finds them; to save "
+                   "the space, patch the program before the data is appended");
 }
 
 static void count_redirected(struct patch_plan *plan)
@@ -47,7 +54,8 @@ static void collect_warnings(struct patch_plan *plan)
         lines_add_all(&plan->warnings, NULL, &plan->usage->warnings);
         count_redirected(plan);
     }
-    warn_of_moved_headers(plan);
+    warn_of_old_cudarts(&plan->warnings, plan->usage, plan->redirected > 0);
+    warn_of_layout(plan);
 }
 
 static void need_hooks_library(struct patch_plan *plan)
@@ -130,8 +138,9 @@ bool plan_preview(struct file_inspection *inspection, struct error *error)
 {
     struct lines none = {0};
     struct plan_request request = {.hooks = &none, .settings = &none};
-    struct patch_plan plan;
-    bool done = plan_patch(&plan, &inspection->image, &inspection->usage, &request, error);
+    struct patch_plan plan = {0};
+    bool done = admit_image(&inspection->image, error)
+             && plan_patch(&plan, &inspection->image, &inspection->usage, &request, error);
     inspection->redirected = plan.redirected;
     lines_add_all(&inspection->warnings, NULL, &plan.warnings);
     plan_free(&plan);

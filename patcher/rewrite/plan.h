@@ -5,6 +5,10 @@
 #include "elf/extension.h"
 #include "inspect/inspect.h"
 
+/* admission.c: refuses a file that would not start once it needed the hooks library. It goes by the
+ * file's contents, never its path. The error does not name the file. */
+bool admit_image(const struct elf_image *image, struct error *error);
+
 /* stubs.c: plans for each entry point a jump, a stub, a slot and an unwind record. */
 
 #define STUB_SLOT_SIZE sizeof(uint64_t)

@@ -1,7 +1,5 @@
 #include "rewrite/rewrite.h"
 
-#include <string.h>
-
 #include "bundle/bundle.h"
 #include "files/file_io.h"
 
@@ -67,13 +65,8 @@ struct file_job {
 static bool open_input(struct file_job *job)
 {
     const char *input = job->options->input;
-    if (!elf_open(&job->image, input, job->error))
+    if (!elf_open(&job->image, input, job->error) || !admit_image(&job->image, job->error))
         return blame(input, job->error);
-    const char *soname = elf_dynamic_text(&job->image, DT_SONAME);
-    if (soname && strcmp(soname, RUNTIME_SONAME) == 0)
-        return error_set(job->error,
-                         "%s: cupatch's own runtime, the hooks library; patch a program instead",
-                         input);
     return destination_open(&job->destination, input, job->image.fd, job->options->output,
                             job->error);
 }

@@ -51,9 +51,12 @@ static bool is_never_patched(const struct item_copy *copy, const struct elf_imag
 {
     const char *soname = elf_dynamic_text(image, DT_SONAME);
     const char *name = soname ? soname : path_name(copy->paths.input.text);
-    return library_is_ignored(name) || library_is_named(name, "libcuda")
-        || library_is_named(name, "libcupatch")
-        || strcmp(path_name(path_folder(copy->paths.input.text).text), RUNTIME_FOLDER) == 0;
+    return library_is_ignored(name) || library_is_named(name, "libcuda");
+}
+
+static bool lies_in_a_bundle(const struct item_copy *copy)
+{
+    return strcmp(path_name(path_folder(copy->paths.input.text).text), RUNTIME_FOLDER) == 0;
 }
 
 static void warn_of_search_path(const struct item_copy *copy, const struct elf_image *image)
@@ -99,13 +102,14 @@ static bool copy_content(struct item_copy *copy, struct error *error)
 {
     struct elf_image image = {0};
     struct error cause;
-    bool is_binary = elf_is_host_binary(copy->from);
-    bool readable = is_binary && elf_open_fd(&image, copy->from, &cause);
-    if (is_binary && !readable)
+    bool is_binary = !lies_in_a_bundle(copy) && elf_is_host_binary(copy->from);
+    bool patchable =
+        is_binary && elf_open_fd(&image, copy->from, &cause) && admit_image(&image, &cause);
+    if (is_binary && !patchable)
         lines_add(&copy->entry->result.warnings, "%s: copied as it is: %s", copy->paths.input.text,
                   cause.text);
 
-    bool done = readable && !is_never_patched(copy, &image)
+    bool done = patchable && !is_never_patched(copy, &image)
                   ? copy_image(copy, &image, error)
                   : file_copy(copy->from, copy->output.fd, (uint64_t)copy->status.st_size)
                         || output_failed(&copy->output, error);

@@ -30,13 +30,20 @@ static void read_tables(const struct elf_image *image)
             require(elf_at(image, function.address, function.size) != NULL);
 }
 
-/* Each write lies past the original's end, or is an edit whose old bytes the manifest has. */
+/* Each write lies past the original's end, or is an edit whose old bytes the manifest has. Appended
+ * data ends the output too. */
 static void check_plan(const struct patch_plan *plan)
 {
     const struct elf_image *image = plan->image;
     const struct elf_writes *writes = &plan->extension.writes;
     struct manifest manifest;
     require(manifest_read(&manifest, plan->manifest.data, plan->manifest.size) == MANIFEST_OK);
+
+    const struct elf_write *last = &writes->list.items[writes->list.count - 1];
+    require(elf_image_end(image) == image->size
+            || (last->copied && last->source == elf_image_end(image)
+                && last->source + last->size == image->size
+                && last->offset + last->size == plan->digests.patched_size));
 
     for (size_t i = 0; i < writes->list.count; i++) {
         const struct elf_write *write = &writes->list.items[i];
@@ -60,7 +67,7 @@ static void plan_file(const struct elf_image *image)
     struct cuda_usage usage = {0};
     struct patch_plan plan = {0};
     struct error error;
-    if (cuda_usage_find(&usage, image, &error)
+    if (admit_image(image, &error) && cuda_usage_find(&usage, image, &error)
         && plan_patch(&plan, image, &usage, &request, &error))
         check_plan(&plan);
     plan_free(&plan);
