@@ -101,7 +101,7 @@ static bool open_stub_library(const struct buffer *strings, struct error *error)
     snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fd);
 
     bool opened = false;
-    if (fd < 0 || file.failed || !write_all(fd, file.data, file.size))
+    if (fd < 0 || file.failed || !write_quietly(fd, file.data, file.size))
         error_format(error, "no file in memory for its CUDA imports: %m; link it with -z lazy");
     else
         opened = dlopen(path, RTLD_LAZY | RTLD_LOCAL) || error_set(error, "%s", dlerror());

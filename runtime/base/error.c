@@ -37,7 +37,7 @@ void message(const char *format, ...)
     buffer_puts(&line, "cupatch: ");
     text_escape(&line, buffer_text(&text));
     buffer_putc(&line, '\n');
-    write_all(STDERR_FILENO, line.data, line.size);
+    write_quietly(STDERR_FILENO, line.data, line.size);
 
     buffer_free(&text);
     buffer_free(&line);

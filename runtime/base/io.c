@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -31,6 +32,47 @@ bool write_all(int fd, const void *bytes, size_t size)
         }
     }
     return true;
+}
+
+static bool is_pending(int number)
+{
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, number);
+}
+
+/* Takes back the blocked signal that a write has raised. That went to this thread, whose signals
+ * are taken before the process's. If the thread had one of the program's, the two have merged. */
+static void take_back(int number, bool was_pending)
+{
+    int cause = errno;
+    sigset_t only;
+    siginfo_t info;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    if (syscall(SYS_rt_sigtimedwait, &only, &info, &(struct timespec){0}, sizeof(uint64_t)) > 0
+        && was_pending && !is_pending(number))
+        syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), number, &info);
+    errno = cause;
+}
+
+bool write_quietly(int fd, const void *bytes, size_t size)
+{
+    sigset_t both;
+    sigset_t kept;
+    sigemptyset(&both);
+    sigaddset(&both, SIGPIPE);
+    sigaddset(&both, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &both, &kept);
+    bool had_pipe = sigismember(&kept, SIGPIPE) && is_pending(SIGPIPE);
+    bool had_size = sigismember(&kept, SIGXFSZ) && is_pending(SIGXFSZ);
+
+    bool written = write_all(fd, bytes, size);
+    if (!written && errno == EPIPE)
+        take_back(SIGPIPE, had_pipe);
+    else if (!written && errno == EFBIG)
+        take_back(SIGXFSZ, had_size);
+    pthread_sigmask(SIG_SETMASK, &kept, NULL);
+    return written;
 }
 
 ssize_t read_at(int fd, void *to, size_t size, uint64_t offset)

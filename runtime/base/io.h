@@ -10,6 +10,10 @@
 /* Carries on after short and interrupted writes. On failure errno has the cause. */
 bool write_all(int fd, const void *bytes, size_t size);
 
+/* The same for the hooks library: a pipe with no reader, or the limit on a file's size, is an error
+ * and no signal. */
+bool write_quietly(int fd, const void *bytes, size_t size);
+
 /* Reads `size` bytes, or as many as the file has from `offset` on. On failure -1, with errno. */
 ssize_t read_at(int fd, void *to, size_t size, uint64_t offset);
 

@@ -79,7 +79,7 @@ static bool create_in(int folder, const char *file, const char *text)
     snprintf(temporary, sizeof temporary, ".draft-%ld-%llx", syscall(SYS_gettid),
              (unsigned long long)clock_nanoseconds());
     int fd = openat(folder, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
-    bool done = close_after(fd, fd >= 0 && write_all(fd, text, strlen(text)))
+    bool done = close_after(fd, fd >= 0 && write_quietly(fd, text, strlen(text)))
              && (linkat(folder, temporary, folder, file, 0) == 0 || errno == EEXIST
                  || renameat(folder, temporary, folder, file) == 0);
     int cause = errno;

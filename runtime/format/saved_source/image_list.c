@@ -29,11 +29,13 @@ void image_list_add(const char *folder, const char *recipe_file, uint64_t hash)
     if (image_list_find(folder, recipe_file, hash) == IMAGE_LISTED)
         return;
     struct buffer path = {0};
+    char line[32];
+    int length = snprintf(line, sizeof line, LIST_LINE, hash);
     buffer_printf(&path, LIST_PATH, folder, recipe_file);
     int fd = open(buffer_text(&path),
                   O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0644);
     if (fd >= 0) {
-        dprintf(fd, LIST_LINE, hash);
+        write_quietly(fd, line, (size_t)length);
         close(fd);
     }
     buffer_free(&path);

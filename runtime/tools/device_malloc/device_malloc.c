@@ -27,7 +27,7 @@ static void stop(void)
     struct device_malloc_totals totals = built_in_totals();
     struct buffer text = {0};
     device_malloc_print_table(&text, &totals);
-    write_all(STDERR_FILENO, text.data, text.size);
+    write_quietly(STDERR_FILENO, text.data, text.size);
     buffer_free(&text);
 }
 

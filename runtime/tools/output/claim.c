@@ -229,9 +229,18 @@ static bool was_written_meanwhile(const struct claim *claim)
             || memcmp(&now.st_mtim, &before->st_mtim, sizeof now.st_mtim) != 0);
 }
 
+static bool is_our_file(const struct claim *claim, int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && status.st_dev == claim->device
+        && status.st_ino == claim->inode;
+}
+
 bool claim_take(struct claim *claim)
 {
     output_name_expand(&claim->path, buffer_text(&claim->pattern));
+    if (claim->inherited && is_our_file(claim, claim->fd))
+        return true;
     bool by_rank = strstr(buffer_text(&claim->pattern), "%r") != NULL;
     if (by_rank && output_name_rank())
         settle_with_launcher(claim);
@@ -251,13 +260,6 @@ bool claim_take(struct claim *claim)
             return true;
     }
     return false;
-}
-
-static bool is_our_file(const struct claim *claim, int fd)
-{
-    struct stat status;
-    return fstat(fd, &status) == 0 && status.st_dev == claim->device
-        && status.st_ino == claim->inode;
 }
 
 static bool reopen(struct claim *claim)
@@ -285,9 +287,12 @@ bool claim_keep_open(struct claim *claim)
     return is_open;
 }
 
+/* Opening a named pipe anew would wait for ever if its reader has left. */
 void claim_give_up(struct claim *claim)
 {
-    if (claim->path.size > 0 && is_our_file(claim, claim->fd))
+    claim->inherited = claim->inode && !claim->regular && !names_a_descriptor(claim->pattern.data)
+                    && !strstr(claim->pattern.data, "%p");
+    if (!claim->inherited && claim->path.size > 0 && is_our_file(claim, claim->fd))
         close(claim->fd);
     buffer_truncate(&claim->path, 0);
 }

@@ -15,6 +15,7 @@ struct claim {
     _Atomic int fd;
     bool regular;
     bool mapped;
+    bool inherited;      /* `fd` is the parent's pipe or device, which serves this process too */
     bool owner_only;     /* a new file will hold the program's data */
     bool follows_caller; /* the name starts from the caller's working folder or home */
     dev_t device;

@@ -104,7 +104,7 @@ static bool is_open(struct output *output)
     return is_stderr(output) || claim_keep_open(&output->file);
 }
 
-/* Writing beyond the process's limit on a file's size would raise SIGXFSZ. Sets errno. */
+/* The process's limit on a file's size would cut a write short, or raise SIGXFSZ. Sets errno. */
 static bool may_reach(uint64_t size)
 {
     struct rlimit limit;
@@ -152,7 +152,7 @@ void output_write(struct output *output, const char *text, size_t size)
     bool written = is_open(output) && may_append(output, size);
     for (size_t piece = 0; written && size > 0; text += piece, size -= piece) {
         piece = first_piece(output, text, size);
-        written = write_all(output->file.fd, text, piece);
+        written = write_quietly(output->file.fd, text, piece);
     }
     if (!written)
         output_stop(output);

@@ -59,6 +59,8 @@ static inline bool runs_as_it_is(const struct original *original)
 /* A capture gets the original: graphs are dealt with as they are launched. */
 __attribute__((noinline)) static void *consider(struct work *work)
 {
+    if (watcher_rests && work_state(work) == STREAM_RUNS)
+        watcher_settle();
     if (work->kind == CUPATCH_WORK_GRAPH) {
         graph_begin(work);
         return NULL;
@@ -88,7 +90,8 @@ __attribute__((noinline)) static void *consider(struct work *work)
 /* The usual cases call nothing. */
 void *launch_begin(struct work *work)
 {
-    struct original *original = work->known & KNOWN_KERNEL ? sure_original(work->kernel) : NULL;
+    bool is_usual = work->known & KNOWN_KERNEL && !watcher_rests;
+    struct original *original = is_usual ? sure_original(work->kernel) : NULL;
     if (runs_as_it_is(original))
         return NULL;
     const struct replacement *replacement =

@@ -358,7 +358,10 @@ void report_unmatched(const struct swap_file *file);
 /* ---- watcher.c: the thread that polls, compiles and loads, from the first launch on ---- */
 
 /* Arranges for it to stop before exit takes the compiler and the driver apart. */
-void watcher_prepare(void);
+bool watcher_prepare(void);
+
+/* It has no thread, since those that it served have ended. watcher_settle starts another. */
+extern atomic_bool watcher_rests;
 
 /* Not with the lock. Returns once the folder, as it is now, has been applied to the originals. */
 void watcher_settle(void);

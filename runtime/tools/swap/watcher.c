@@ -38,9 +38,19 @@ static pthread_cond_t changed;
 static enum {
     NEW,
     RUNNING,
-    STOPPING,
-    STOPPED,
+    LEAVING,
+    RESTING, /* it has no thread, until the next launch */
 } state;
+static bool stopped; /* for good */
+static pthread_t thread;
+static bool joinable;
+
+/* A process lives as long as any thread does, so the watcher's may not be the last. It runs only
+ * while one of its keepers does: the main thread, and each that has waited for it. */
+static pthread_key_t keeper_key;
+static unsigned keepers;
+atomic_bool watcher_rests;
+
 static unsigned long asked;
 static unsigned long answered;
 static atomic_bool reviews;
@@ -103,25 +113,59 @@ static void *watch(void *unused)
         while (state == RUNNING && asked == answered && wait_until(due))
             continue;
     }
-    pthread_mutex_unlock(&mutex);
-
-    plan_check_names(true);
-    pthread_mutex_lock(&mutex);
-    state = STOPPED;
+    state = RESTING;
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&mutex);
     return unused;
 }
 
+static void join_if_gone(void)
+{
+    if (state == RESTING && joinable) {
+        pthread_join(thread, NULL);
+        joinable = false;
+    }
+}
+
+/* The thread is joined, so that the exit handlers are left to one of the program's. */
+static void rest(void)
+{
+    int cancellation = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    if (state == RUNNING) {
+        state = LEAVING;
+        watcher_rests = true;
+        pthread_cond_broadcast(&changed);
+    }
+    for (uint64_t end = clock_nanoseconds() + LONGEST_WAIT_NS; state == LEAVING && wait_until(end);)
+        continue;
+    join_if_gone();
+    pthread_setcancelstate(cancellation, NULL);
+}
+
+static void keeper_ended(void *unused)
+{
+    (void)unused;
+    pthread_mutex_lock(&mutex);
+    if (--keepers == 0)
+        rest();
+    pthread_mutex_unlock(&mutex);
+}
+
+static void become_keeper(void)
+{
+    if (!pthread_getspecific(keeper_key) && pthread_setspecific(keeper_key, &keepers) == 0)
+        keepers++;
+}
+
 static void stop(void)
 {
     pthread_mutex_lock(&mutex);
-    if (state == RUNNING) {
-        state = STOPPING;
-        pthread_cond_broadcast(&changed);
-        for (uint64_t end = clock_nanoseconds() + LONGEST_WAIT_NS;
-             state != STOPPED && wait_until(end);)
-            continue;
+    if (!stopped) {
+        stopped = true;
+        rest();
+        if (state == RESTING)
+            plan_check_names(true);
     }
     pthread_mutex_unlock(&mutex);
 }
@@ -134,10 +178,16 @@ static void stop_with_main_thread(void *unused)
 
 /* The compiler adds exit handlers as it works, and those would run before ours. A thread's own
  * destructors come before them all. */
-void watcher_prepare(void)
+bool watcher_prepare(void)
 {
-    if (__cxa_thread_atexit_impl && syscall(SYS_gettid) == getpid())
+    if (pthread_key_create(&keeper_key, keeper_ended) != 0)
+        return false;
+    if (syscall(SYS_gettid) != getpid())
+        return true;
+    become_keeper();
+    if (__cxa_thread_atexit_impl)
         __cxa_thread_atexit_impl(stop_with_main_thread, NULL, &state);
+    return true;
 }
 
 /* The program's signals must reach its own threads. */
@@ -146,32 +196,44 @@ static int create_thread(void)
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     sigset_t all;
     sigset_t kept;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &kept);
-    pthread_t thread;
     int result = pthread_create(&thread, &attributes, watch, NULL);
     pthread_sigmask(SIG_SETMASK, &kept, NULL);
     pthread_attr_destroy(&attributes);
     return result;
 }
 
-static void start(void)
+static void set_up(void)
 {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&changed, &attributes);
     pthread_condattr_destroy(&attributes);
+    atexit(stop);
+    state = RESTING;
+}
 
-    errno = create_thread();
-    state = errno == 0 ? RUNNING : STOPPED;
-    if (state == RUNNING)
-        atexit(stop);
-    else
+/* A thread that has been told to leave, and has not yet, just stays. */
+static void wake(void)
+{
+    become_keeper();
+    watcher_rests = false;
+    if (stopped)
+        return;
+    if (state == NEW)
+        set_up();
+    join_if_gone();
+    if (state == RESTING && (errno = create_thread()) != 0) {
+        stopped = true;
         message("CUPATCH_SWAP: no thread to watch the folder: %m; nothing is swapped");
+        return;
+    }
+    state = RUNNING;
+    joinable = true;
 }
 
 void watcher_settle(void)
@@ -179,8 +241,7 @@ void watcher_settle(void)
     int cancellation = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     pthread_mutex_lock(&mutex);
-    if (state == NEW)
-        start();
+    wake();
     if (state == RUNNING) {
         unsigned long question = ++asked;
         pthread_cond_broadcast(&changed);
@@ -201,5 +262,7 @@ void watcher_review(void)
 void watcher_after_fork(void)
 {
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    state = state == NEW ? NEW : STOPPED;
+    stopped |= state != NEW;
+    state = NEW;
+    keepers = pthread_getspecific(keeper_key) != NULL;
 }
