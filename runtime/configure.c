@@ -11,9 +11,11 @@
 #include "base/privilege.h"
 #include "base/text.h"
 #include "dispatch/binding.h"
+#include "early_exit.h"
 #include "format/manifest.h"
 #include "host.h"
 #include "settings/settings.h"
+#include "tools/stats/stats.h"
 #include "tools/tools.h"
 #include "tools/trace/nvtx.h"
 
@@ -196,6 +198,15 @@ static void accept_new(const struct settings *settings, bool fresh[SETTING_COUNT
     }
 }
 
+static void print_stats_at_any_exit(void)
+{
+    early_exit_watch(stats_print_early);
+    if (early_exit_is_hidden())
+        message("CUPATCH_STATS=%s: a Go program ends in a way that leaves no time to print the "
+                "totals; name a file, which has them at every moment",
+                accepted.values[SETTING_STATS]);
+}
+
 static void apply(const struct settings *settings)
 {
     bool fresh[SETTING_COUNT] = {false};
@@ -213,11 +224,13 @@ static void apply(const struct settings *settings)
             reject(&error);
     }
     if (fresh[SETTING_TRACE])
-        imports_substitute("getenv", nvtx_getenv);
+        imports_substitute((struct import_substitute[]){{"getenv", nvtx_getenv}, {NULL}});
     if (fresh[SETTING_HOOKS])
         load_listed_hooks(accepted.values[SETTING_HOOKS]);
     for (const char *path = NULL; !disabled && (path = next_stored_hook());)
         load_hook(path);
+    if (fresh[SETTING_STATS] && stats_go_to_stream())
+        print_stats_at_any_exit();
 }
 
 struct configure_round {

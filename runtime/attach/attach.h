@@ -36,8 +36,14 @@ void process_update(enum load_phase phase);
 /* Catches up, then runs `callback` with the lock held, while nothing can be loaded or unloaded. */
 void process_with_dsos(void (*callback)(void *context), void *context);
 
-/* Leads every import of one function that is not CUDA's to `code`, in later DSOs too. */
-void imports_substitute(const char *name, void *code);
+struct import_substitute {
+    const char *name;
+    void *code;
+};
+
+/* Leads every import of these functions, which are not CUDA's, to their `code`, in later DSOs too.
+ * The list ends with a NULL name. */
+void imports_substitute(const struct import_substitute *list);
 
 /* Prints the notes on calls that may go unseen, if somebody wants calls by now. */
 void missed_report(void);

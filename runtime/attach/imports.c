@@ -13,11 +13,7 @@ struct import_pass {
     bool changed_cuda;
 };
 
-/* The one import that imports_substitute has been given. */
-static struct import_substitute {
-    const char *name;
-    void *code;
-} substitute;
+static struct ARRAY(struct import_substitute) substitutes;
 
 static void find_relro(struct import_pass *pass)
 {
@@ -102,8 +98,11 @@ static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
         return;
     const char *name = dso->strings + symbol->st_name;
     void *slot = (void *)(dso->base + relocation->r_offset);
-    if (substitute.name && strcmp(name, substitute.name) == 0 && symbol->st_shndx == SHN_UNDEF)
-        store(pass, relocation, substitute.code);
+    ARRAY_EACH (substitute, &substitutes) {
+        if (*name == *substitute->name && strcmp(name, substitute->name) == 0
+            && symbol->st_shndx == SHN_UNDEF)
+            store(pass, relocation, substitute->code);
+    }
     if (!api_of_name(name) && !lookup_is_named(name))
         return;
 
@@ -140,12 +139,13 @@ bool imports_retarget(struct dso *dso, enum load_phase phase)
 
 static void substitute_everywhere(void *context)
 {
-    substitute = *(struct import_substitute *)context;
+    for (const struct import_substitute *each = context; each->name; each++)
+        array_push(&substitutes, *each);
     for (struct dso *dso = process_dsos(); dso; dso = dso->next)
         imports_retarget(dso, AFTER_CONSTRUCTORS);
 }
 
-void imports_substitute(const char *name, void *code)
+void imports_substitute(const struct import_substitute *list)
 {
-    process_with_dsos(substitute_everywhere, &(struct import_substitute){name, code});
+    process_with_dsos(substitute_everywhere, (void *)list);
 }

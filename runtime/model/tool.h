@@ -81,7 +81,6 @@ struct tool {
     /* Memory. Another thread's change may be told first: the serials have the order. */
     void (*memory_changed)(const struct memory_change *change);
     void (*copied)(enum copy_direction direction, uint64_t bytes); /* each of a batch or graph */
-    bool counts_copies;                                            /* it reads their totals */
 
     /* The driver's work of these kinds, captured or not. Unless work_begin gives NULL, work_end
      * gets what it gave, in the opposite order of tools, even if the tool has stopped meanwhile. */

@@ -43,7 +43,7 @@ static bool switch_tools(unsigned on, unsigned off)
         append(next->all, tool);
         for (size_t kind = 0; kind < COUNT_OF(next->by_work); kind++)
             append(next->by_work[kind], tool->work_kinds >> kind & 1 ? tool : NULL);
-        next->want_copies |= tool->copied || tool->counts_copies;
+        next->want_copies |= tool->copied != NULL;
         next->edit_graphs |= tool->edits_graphs;
     }
     if (next) {

@@ -15,6 +15,11 @@ static const struct {
     [COPY_DEVICE_TO_DEVICE] = {"device_to_device", "device to device"},
 };
 
+const char *copy_direction_key(enum copy_direction direction)
+{
+    return directions[direction].key;
+}
+
 void memory_totals_add(struct memory_totals *sum, const struct memory_totals *more)
 {
     sum->before_exit |= more->before_exit;

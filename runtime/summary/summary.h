@@ -19,6 +19,9 @@ enum copy_direction {
     COPY_DIRECTIONS,
 };
 
+/* Its name in JSON. */
+const char *copy_direction_key(enum copy_direction direction);
+
 struct device_memory {
     uint64_t bytes; /* held now */
     uint64_t peak_bytes;

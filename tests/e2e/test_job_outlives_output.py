@@ -91,11 +91,12 @@ def test_every_write_of_the_hooks_library_is_a_quiet_one():
     assert [file.name for file in files] == ["io.c"]
 
 
+CONTEXT = "CUcontext context; cuDevicePrimaryCtxRetain(&context, 0); cuCtxSetCurrent(context);"
 LAST_THREAD = f"""
     static pthread_t main_thread;
     static _Thread_local const char *who = "a stranger";
     static void report(void) {{ printf("the exit is left to %s", who); }}
-    static void *work(void *name) {{ who = name; {LOAD_KERNEL} {LAUNCH} return NULL; }}
+    static void *work(void *name) {{ who = name; {CONTEXT} {LOAD_KERNEL} {LAUNCH} return NULL; }}
     static void *outlive(void *name) {{ pthread_join(main_thread, NULL); return work(name); }}
 """
 
@@ -119,7 +120,11 @@ def test_the_folder_is_still_watched_after_the_main_thread_has_left(tmp_path):
     before = """
         static pthread_t main_thread;
         static CUfunction kernel;
-        static void launch(void) { cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0); }
+        static CUcontext context;
+        static void launch(void) {
+            cuCtxSetCurrent(context);
+            cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0);
+        }
         static void *work(void *unused) {
             pthread_join(main_thread, NULL);
             rename("kernels/.k.ptx", "kernels/k.ptx");
@@ -129,6 +134,7 @@ def test_the_folder_is_still_watched_after_the_main_thread_has_left(tmp_path):
     """
     body = """
         CUmodule module;
+        cuCtxCreate_v2(&context, 0, 0);
         cuModuleLoadData(&module, ".entry k() {}");
         cuModuleGetFunction(&kernel, module, "k");
         launch();

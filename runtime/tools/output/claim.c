@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -15,10 +14,8 @@
 #include "base/privilege.h"
 #include "base/text.h"
 #include "settings/settings.h"
+#include "tools/output/writer.h"
 
-#define WRITER_ATTRIBUTE "user.cupatch.writer"
-#define RANK_ATTRIBUTE "user.cupatch.rank"
-#define START_TIME_FIELD 22
 #define MAX_RENAMES 16
 
 /* Looks at the file, or else at the nearest folder above it that exists. Sets errno. */
@@ -54,11 +51,16 @@ static int descriptor_named(const char *path)
     return own && !privileged() ? (int)strtol(basename(path), NULL, 10) : -1;
 }
 
+bool claim_is_stream(const struct claim *claim)
+{
+    mode_t mode = claim->first_status.st_mode;
+    return names_a_descriptor(buffer_text(&claim->first_path)) || (mode && !S_ISREG(mode));
+}
+
 static bool can_be_mapped(const struct claim *claim, struct error *error)
 {
     const char *path = buffer_text(&claim->first_path);
-    mode_t mode = claim->first_status.st_mode;
-    if (names_a_descriptor(path) || (mode && !S_ISREG(mode)))
+    if (claim_is_stream(claim))
         return error_set(error, "a pipe or a device; name a plain file");
 
     /* Whoever can write to a mapped file can write to the program's memory. */
@@ -85,7 +87,7 @@ bool claim_init(struct claim *claim, const char *value, bool mapped, struct erro
 
 static int open_flags(const struct claim *claim)
 {
-    return O_CLOEXEC | O_NOCTTY | (claim->mapped ? 0 : O_APPEND);
+    return O_CLOEXEC | O_NOCTTY | (claim->mapped && claim->regular ? 0 : O_APPEND);
 }
 
 /* The caller of a privileged program chooses its umask. */
@@ -94,53 +96,39 @@ static mode_t mode_for(const struct claim *claim)
     return claim->owner_only ? 0600 : privileged() ? 0644 : 0666;
 }
 
-/* The process id and start time, both of which an exec keeps. Empty without /proc. */
-static void append_identity(struct buffer *out)
+/* By a process of the same job, then, though that may have ended: a quicker rank, an earlier
+ * worker, a daemon's parent. */
+static bool was_written_meanwhile(const struct claim *claim, const struct stat *now)
 {
-    char status[1024] = "";
-    int fd = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    const char *field =
-        fd >= 0 && read(fd, status, sizeof status - 1) > 0 ? strrchr(status, ')') : NULL;
-    for (int number = 2; field && number < START_TIME_FIELD; number++)
-        field = strchr(field + 1, ' ');
-    if (field)
-        buffer_printf(out, "%d%.*s", (int)getpid(), (int)strcspn(field + 1, " ") + 1, field);
-    if (fd >= 0)
-        close(fd);
+    const struct stat *before = &claim->first_status;
+    return strcmp(claim->path.data, buffer_text(&claim->first_path)) == 0
+        && (now->st_ino != before->st_ino || now->st_size != before->st_size
+            || memcmp(&now->st_mtim, &before->st_mtim, sizeof now->st_mtim) != 0);
 }
 
-/* Marks the file as this process's. False if it holds what this process wrote before an exec, or
- * what another rank wrote: a quick one can end before a slow one starts. */
-static bool sign(int fd)
+/* The lock shows that the writer lives. What the file holds is judged only with the lock, as
+ * another process may come and go at any time before. On a file system without locks, only a new
+ * file is free. */
+static bool take_over(const struct claim *claim, bool is_new)
 {
-    struct buffer identity = {0};
-    append_identity(&identity);
-    const char *rank = output_name_rank();
-    char writer[64] = "";
-    char writers_rank[64] = "";
-    bool earlier_self = fgetxattr(fd, WRITER_ATTRIBUTE, writer, sizeof writer - 1) > 0
-                     && strcmp(writer, buffer_text(&identity)) == 0;
-    bool other_rank = rank
-                   && fgetxattr(fd, RANK_ATTRIBUTE, writers_rank, sizeof writers_rank - 1) > 0
-                   && strcmp(writers_rank, rank) != 0;
-
-    bool is_free = !(earlier_self || other_rank) || lseek(fd, 0, SEEK_END) == 0;
-    if (is_free) {
-        fsetxattr(fd, WRITER_ATTRIBUTE, identity.data, identity.size, 0);
-        fsetxattr(fd, RANK_ATTRIBUTE, rank ? rank : "", rank ? strlen(rank) : 0, 0);
-    }
-    buffer_free(&identity);
-    return is_free;
-}
-
-/* The lock shows that the writer lives. On a file system without locks, only a new file is free. */
-static bool take_over(int fd, bool is_new)
-{
-    if ((flock(fd, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || !is_new)) || !sign(fd)) {
+    struct stat now;
+    int fd = claim->fd;
+    if ((flock(fd, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || !is_new))
+        || (fstat(fd, &now) == 0 && now.st_size > 0
+            && (was_written_meanwhile(claim, &now) || writer_is_of_this_job(fd)))) {
         errno = EBUSY;
         return false;
     }
+    writer_sign(fd);
     return ftruncate(fd, 0) == 0;
+}
+
+/* Only O_EXCL tells which of two processes has made a file. */
+static int open_or_make(const struct claim *claim, int flags, bool *is_new)
+{
+    int fd = *is_new ? open(claim->path.data, flags | O_EXCL, mode_for(claim)) : -1;
+    *is_new = fd >= 0;
+    return *is_new ? fd : open(claim->path.data, flags, mode_for(claim));
 }
 
 /* Sets errno, to EBUSY where another process has the file. */
@@ -157,11 +145,11 @@ static bool create(struct claim *claim)
     int flags = O_CREAT | open_flags(claim) | (claim->regular ? O_RDWR : O_WRONLY);
     int shared = descriptor_named(path);
     claim->fd = fd_move_aside(shared >= 0 ? fcntl(shared, F_DUPFD_CLOEXEC, 0)
-                                          : open(path, flags, mode_for(claim)));
+                                          : open_or_make(claim, flags, &is_new));
     if (claim->fd < 0)
         return false;
 
-    if (fstat(claim->fd, &status) != 0 || (claim->regular && !take_over(claim->fd, is_new))) {
+    if (fstat(claim->fd, &status) != 0 || (claim->regular && !take_over(claim, is_new))) {
         int cause = errno;
         close(claim->fd);
         errno = cause;
@@ -216,19 +204,6 @@ static void settle_with_launcher(const struct claim *claim)
     close(fd);
 }
 
-/* By a process of the same job, then, though that may have ended: a quicker rank, an earlier
- * worker, a daemon's parent. */
-static bool was_written_meanwhile(const struct claim *claim)
-{
-    const char *path = buffer_text(&claim->path);
-    struct stat now;
-    const struct stat *before = &claim->first_status;
-    return strcmp(path, buffer_text(&claim->first_path)) == 0 && stat(path, &now) == 0
-        && S_ISREG(now.st_mode) && !names_a_descriptor(path)
-        && (now.st_ino != before->st_ino || now.st_size != before->st_size
-            || memcmp(&now.st_mtim, &before->st_mtim, sizeof now.st_mtim) != 0);
-}
-
 static bool is_our_file(const struct claim *claim, int fd)
 {
     struct stat status;
@@ -245,17 +220,15 @@ bool claim_take(struct claim *claim)
     if (by_rank && output_name_rank())
         settle_with_launcher(claim);
 
-    bool taken = was_written_meanwhile(claim);
-    if (!taken && with_due_rights(create, claim)) {
+    if (with_due_rights(create, claim)) {
         if (by_rank && !output_name_rank() && claim->regular)
             flock(claim->fd, LOCK_SH | LOCK_NB);
         return true;
     }
 
     /* Only after a second exec, or with one name for two tools, is the longer name in use too. */
-    for (int renames = 0; (taken || errno == EBUSY) && renames < MAX_RENAMES; renames++) {
+    for (int renames = 0; errno == EBUSY && renames < MAX_RENAMES; renames++) {
         add_before_extension(&claim->path, renames == 0 ? ".%h.%p" : ".next");
-        taken = false;
         if (with_due_rights(create, claim))
             return true;
     }
@@ -285,6 +258,12 @@ bool claim_keep_open(struct claim *claim)
     bool is_open = is_our_file(claim, claim->fd) || with_due_rights(reopen, claim);
     global_unlock();
     return is_open;
+}
+
+void claim_renew(const struct claim *claim)
+{
+    if (claim->regular && is_our_file(claim, claim->fd))
+        writer_sign(claim->fd);
 }
 
 /* Opening a named pipe anew would wait for ever if its reader has left. */

@@ -27,11 +27,17 @@ struct claim {
 /* Checks that the file could be made, and makes nothing. The error does not name the setting. */
 bool claim_init(struct claim *claim, const char *value, bool mapped, struct error *error);
 
+/* Whether the name leads to something else than a plain file. */
+bool claim_is_stream(const struct claim *claim);
+
 /* Opens the file, or one beside it if another process has that. With the lock. Sets errno. */
 bool claim_take(struct claim *claim);
 
 /* Whether `fd` leads to the file, which is opened again if the program has closed it. */
 bool claim_keep_open(struct claim *claim);
+
+/* At exit: notes on the file that this process has had it until now. */
+void claim_renew(const struct claim *claim);
 
 /* For a forked child, which leaves the file to its parent. */
 void claim_give_up(struct claim *claim);

@@ -50,6 +50,11 @@ static bool is_stderr(const struct output *output)
     return output->file.pattern.size == 0;
 }
 
+bool output_is_stream(const struct output *output)
+{
+    return is_stderr(output) || claim_is_stream(&output->file);
+}
+
 void output_stop(struct output *output)
 {
     if (atomic_exchange(&output->state, OUTPUT_STOPPED) != OUTPUT_STOPPED && !is_stderr(output))
@@ -84,8 +89,11 @@ void output_consider(struct output *output, const struct cupatch_function *funct
 
 bool output_finish(struct output *output)
 {
-    if (output->registered && children_so_far() == output->children_before)
+    if (output->state == OUTPUT_UNCLAIMED && output->registered
+        && children_so_far() == output->children_before)
         output_open(output);
+    else if (output->state == OUTPUT_OPEN)
+        claim_renew(&output->file);
     return output->state == OUTPUT_OPEN;
 }
 

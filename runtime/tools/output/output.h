@@ -35,6 +35,9 @@ bool output_init(struct output *output, enum setting setting, const char *value,
 bool output_init_mapped(struct output *output, enum setting setting, const char *value,
                         struct error *error);
 
+/* Whether it is stderr, a pipe or a device. */
+bool output_is_stream(const struct output *output);
+
 void output_open(struct output *output);
 
 /* Whether it takes output. Claims the file if need be. */
