@@ -23,7 +23,9 @@
 
 /* With the lock. */
 static struct settings given;
-static const char *hooks_folder; /* of the file that stored CUPATCH_HOOKS */
+static bool from_environment[SETTING_COUNT];
+static struct ARRAY(char *) misspellings; /* warnings, all from before the first apply */
+static const char *hooks_folder;          /* of the file that stored CUPATCH_HOOKS */
 static struct ARRAY(const char *) stored_hooks;
 static size_t stored_hooks_loaded;
 static bool pending;
@@ -106,18 +108,46 @@ static const char *next_stored_hook(void)
     return path;
 }
 
+static void take_variable(const char *entry)
+{
+    enum setting setting = 0;
+    const char *value = setting_of_entry(entry, &setting);
+    struct buffer warning = {0};
+    if (value) {
+        set_once(setting, value);
+        from_environment[setting] = true;
+    } else if (setting_guess(entry, &setting)) {
+        buffer_printf(&warning, "'%.*s' is no setting, and is ignored; did you mean %s?",
+                      (int)strcspn(entry, "="), entry, setting_name(setting));
+        if (warning.failed || !array_push(&misspellings, warning.data))
+            buffer_free(&warning);
+        defer_apply();
+    }
+}
+
+/* One pass, which looks no further than the first letters of most names. A file's byte-order mark,
+ * or its indentation, may have become part of one. */
+static void take_environment(void)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        const unsigned char *name = (const unsigned char *)*entry;
+        if (name[0] <= ' ' || name[0] > '~' || ((name[0] | ' ') == 'c' && (name[1] | ' ') == 'u'))
+            take_variable(*entry);
+    }
+}
+
 bool configure_begin(void)
 {
     static const struct stored_listener listener = {take_stored_setting, take_stored_hook};
     global_lock();
-    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+    if (privileged()) {
         /* Removed as the loader removes LD_PRELOAD: a child may keep the rights unawares. */
-        if (privileged())
+        for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
             unsetenv(setting_name(setting));
-        set_once(setting, secure_getenv(setting_name(setting)));
-    }
-    if (privileged())
         defer_apply();
+    } else {
+        take_environment();
+    }
     global_unlock();
     attach_begin(&listener);
     return !settings_flag(&given, SETTING_DISABLE);
@@ -198,6 +228,23 @@ static void accept_new(const struct settings *settings, bool fresh[SETTING_COUNT
     }
 }
 
+/* These mistakes stop no job. A stored setting may wait for one in the environment to act on. */
+static void warn_of_mistakes(const bool fresh[SETTING_COUNT])
+{
+    ARRAY_EACH (warning, &misspellings) {
+        message("%s", *warning);
+        free(*warning);
+    }
+    array_free(&misspellings);
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+        struct error error;
+        if (fresh[setting]
+            && ((from_environment[setting] && !setting_check_use(&accepted, setting, &error))
+                || !setting_check_matches(setting, accepted.values[setting], &error)))
+            message("%s", error.text);
+    }
+}
+
 static void print_stats_at_any_exit(void)
 {
     early_exit_watch(stats_print_early);
@@ -212,8 +259,10 @@ static void apply(const struct settings *settings)
     bool fresh[SETTING_COUNT] = {false};
     bool disabled = settings_flag(settings, SETTING_DISABLE);
     check_own_file();
-    if (!disabled)
+    if (!disabled) {
         accept_new(settings, fresh);
+        warn_of_mistakes(fresh);
+    }
 
     for (enum tool_id id = 0; id < TOOL_COUNT; id++) {
         struct error error;

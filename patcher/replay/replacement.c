@@ -2,9 +2,8 @@
 
 #include <string.h>
 
-#include "base/io.h"
 #include "base/text.h"
-#include "cuda/compiler.h"
+#include "cuda/source_file.h"
 
 static bool compile(const char *path, struct buffer *image, struct error *error)
 {
@@ -20,7 +19,7 @@ static bool compile(const char *path, struct buffer *image, struct error *error)
 
 bool replacement_read(const char *path, struct buffer *image, struct error *error)
 {
-    bool read = (read_file(image, path) || error_set(error, "%m"))
+    bool read = source_file_read(image, path, error)
              && (!text_ends_with(path, ".cu") || compile(path, image, error))
              && image_check(image, error);
     if (!read)

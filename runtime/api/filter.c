@@ -183,6 +183,24 @@ bool api_filter_check(const char *text, struct error *error)
     return true;
 }
 
+bool api_filter_check_matches(const char *text, struct error *error)
+{
+    const char *rest = text;
+    for (struct pattern pattern; next_pattern(&rest, &pattern);) {
+        if (!best_known_match(&pattern, &(size_t){0}))
+            return error_set(error,
+                             "'%.*s' matches no CUDA function that cupatch knows; check its "
+                             "spelling, unless it is from a newer CUDA",
+                             pattern.length, pattern.text);
+    }
+    for (size_t i = 0; i < api_symbol_count(); i++) {
+        if (api_filter_selects(text, &(struct cupatch_function){.symbol = api_symbol_at(i)}))
+            return true;
+    }
+    return error_set(error, "it excludes every function that it selects; a pattern with ! wins "
+                            "wherever it stands");
+}
+
 bool api_filter_selects(const char *text, const struct cupatch_function *function)
 {
     bool is_helper = (function->flags & CUPATCH_HELPER) != 0;

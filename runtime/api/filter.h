@@ -13,6 +13,9 @@
 /* Refuses what can only be a mistake. A well-formed name that the tables lack is allowed. */
 bool api_filter_check(const char *text, struct error *error);
 
+/* For a warning: whether each pattern matches a function of the tables, and they leave any. */
+bool api_filter_check_matches(const char *text, struct error *error);
+
 /* `text` is NULL for no filter. A CUPATCH_HELPER needs a pattern that is more than wildcards. */
 bool api_filter_selects(const char *text, const struct cupatch_function *function);
 

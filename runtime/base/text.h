@@ -7,6 +7,8 @@
 
 #include "base/buffer.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /* The length of the UTF-8 character at `text` if it is valid and no control character; else 0. */
 size_t text_printable_length(const char *text);
 

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cuda/nvrtc.h"
+#include "cuda/source_file.h"
 
 #define FIRST_WITH_A_CACHE 12090
 #define MAX_ARCHITECTURES 128
@@ -125,30 +126,33 @@ static bool take_image(const struct nvrtc *nvrtc, void *program, struct compiler
     return output->is_ptx || error_set(error, "its options ask for neither machine code nor PTX");
 }
 
-static int create(const struct nvrtc *nvrtc, void **program, const struct compiler_job *job)
+static int create(const struct nvrtc *nvrtc, void **program, const struct compiler_job *job,
+                  const struct source_tree *tree)
 {
-    if (job->header_names)
-        return nvrtc->create(program, job->source, job->name, count_of(job->header_names),
-                             job->header_texts, job->header_names);
-
-    const char *names[COUNT_OF(stand_ins)];
-    const char *texts[COUNT_OF(stand_ins)];
-    for (size_t i = 0; i < COUNT_OF(stand_ins); i++) {
-        names[i] = stand_ins[i].name;
-        texts[i] = stand_ins[i].text;
+    struct ARRAY(const char *) names = {0}, texts = {0};
+    size_t given = job->header_names ? (size_t)count_of(job->header_names) : COUNT_OF(stand_ins);
+    for (size_t i = 0; i < given; i++) {
+        array_push(&names, job->header_names ? job->header_names[i] : stand_ins[i].name);
+        array_push(&texts, job->header_names ? job->header_texts[i] : stand_ins[i].text);
     }
-    return nvrtc->create(program, job->source, job->name, COUNT_OF(stand_ins), texts, names);
+    for (size_t i = 1; i < tree->texts.count; i++) {
+        array_push(&names, tree->paths.items[i]);
+        array_push(&texts, tree->texts.items[i]);
+    }
+    int result = nvrtc->create(program, tree->texts.count > 0 ? tree->texts.items[0] : job->source,
+                               job->name, names.failed || texts.failed ? 0 : (int)names.count,
+                               texts.items, names.items);
+    array_free(&names);
+    array_free(&texts);
+    return result;
 }
 
-bool compiler_run(const struct compiler_job *job, struct compiler_output *output,
-                  struct error *error)
+static bool attempt(const struct nvrtc *nvrtc, const struct compiler_job *job,
+                    const struct source_tree *tree, struct compiler_output *output,
+                    struct error *error)
 {
-    const struct nvrtc *nvrtc = nvrtc_open(error);
-    if (!nvrtc)
-        return false;
-
     void *program = NULL;
-    int result = create(nvrtc, &program, job);
+    int result = create(nvrtc, &program, job, tree);
     if (result != 0)
         return blame("", nvrtc->error_text(result), error);
 
@@ -157,6 +161,21 @@ bool compiler_run(const struct compiler_job *job, struct compiler_output *output
     bool done = result == 0 ? take_image(nvrtc, program, output, error)
                             : blame(buffer_text(&output->log), nvrtc->error_text(result), error);
     nvrtc->destroy(&program);
+    return done;
+}
+
+/* NVRTC reads headers by itself. Only if it fails are they looked at, for how they were saved. */
+bool compiler_run(const struct compiler_job *job, struct compiler_output *output,
+                  struct error *error)
+{
+    const struct nvrtc *nvrtc = nvrtc_open(error);
+    struct source_tree tree = {0};
+    bool done = nvrtc && attempt(nvrtc, job, &tree, output, error);
+    if (nvrtc && !done && source_tree_read(&tree, job, error) && tree.had_mark) {
+        compiler_output_free(output);
+        done = attempt(nvrtc, job, &tree, output, error);
+    }
+    source_tree_free(&tree);
     return done;
 }
 

@@ -10,9 +10,9 @@
 
 /* Each list ends with NULL, and may itself be NULL. */
 struct compiler_job {
-    const char *name; /* for messages and debug information; its folder is searched for headers */
-    const char *source;
-    int architecture; /* 90 for sm_90; 0 if `options` name one */
+    const char *name;   /* for messages and debug information; its folder is searched for headers */
+    const char *source; /* as source_file_decode leaves it */
+    int architecture;   /* 90 for sm_90; 0 if `options` name one */
     const char *const *options;
     const char *const *header_names; /* NULL: stand-ins for <cstdint>, <stdio.h> and the like */
     const char *const *header_texts;

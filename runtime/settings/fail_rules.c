@@ -160,6 +160,16 @@ bool fail_rules_check(const char *text, struct error *error)
     return valid;
 }
 
+bool fail_rules_check_matches(const char *text, struct error *error)
+{
+    struct fail_rules rules = {0};
+    bool matches = fail_rules_parse(&rules, text, error);
+    for (size_t i = 0; matches && i < rules.count; i++)
+        matches = api_filter_check_matches(rules.items[i].patterns.data, error);
+    fail_rules_free(&rules);
+    return matches;
+}
+
 bool fail_rule_covers(const struct fail_rule *rule, const struct cupatch_function *function)
 {
     return can_fail(function) && api_filter_selects(rule->patterns.data, function);

@@ -34,6 +34,9 @@ bool fail_rules_parse(struct fail_rules *rules, const char *text, struct error *
 void fail_rules_free(struct fail_rules *rules);
 bool fail_rules_check(const char *text, struct error *error);
 
+/* As api_filter_check_matches. Only an exclusion can pass fail_rules_check and match nothing. */
+bool fail_rules_check_matches(const char *text, struct error *error);
+
 /* Whether the rule counts this function's calls. */
 bool fail_rule_covers(const struct fail_rule *rule, const struct cupatch_function *function);
 

@@ -46,8 +46,8 @@ bool output_folder_check(const char *value, struct error *error)
 const char *output_name_rank(void)
 {
     static const char *const names[] = {
-        "RANK",     "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
-        "PMI_RANK", "MV2_COMM_WORLD_RANK",  "SLURM_PROCID",
+        "RANK",        "OMPI_COMM_WORLD_RANK", "PMIX_RANK",    "PMI_RANK", "MV2_COMM_WORLD_RANK",
+        "PALS_RANKID", "FLUX_TASK_RANK",       "SLURM_PROCID",
     };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *value = secure_getenv(names[i]);

@@ -117,6 +117,58 @@ enum value_kind setting_kind(enum setting setting, const char *value)
     return is_keyword ? VALUE_KEYWORD : table[setting].kind;
 }
 
+/* The length of the blank at `text`, or 0. Web pages and editors add the last two. */
+static size_t blank_length(const char *text)
+{
+    static const char *const blanks[] = {" ", "\t", "\r", "\n", "\xc2\xa0", BYTE_ORDER_MARK};
+    for (size_t i = 0; i < COUNT_OF(blanks); i++) {
+        if (text_starts_with(text, blanks[i]))
+            return strlen(blanks[i]);
+    }
+    return 0;
+}
+
+/* Moves `text` past the blanks of its first `size` bytes, and gives the length without the last. */
+static size_t trim(const char **text, size_t size)
+{
+    const char *end = *text + size;
+    while (*text < end && blank_length(*text) > 0)
+        *text += blank_length(*text);
+    size_t length = 0;
+    for (const char *at = *text; at < end;) {
+        size_t blank = blank_length(at);
+        at += blank > 0 ? blank : 1;
+        length = blank > 0 ? length : (size_t)(at - *text);
+    }
+    return length;
+}
+
+const char *setting_clean(const char *value)
+{
+    static struct map copies;
+    size_t length = trim(&value, strlen(value));
+    if (length >= 2 && strchr("\"'", *value) && value[length - 1] == *value) {
+        value++;
+        length = trim(&value, length - 2);
+    }
+    char *cut = strndup(value, length);
+    const char *copy = cut ? map_intern(&copies, cut) : NULL;
+    free(cut);
+    return copy ? copy : "";
+}
+
+const char *setting_of_entry(const char *entry, enum setting *setting)
+{
+    if (!text_starts_with(entry, PREFIX))
+        return NULL;
+    for (*setting = 0; *setting < SETTING_COUNT; ++*setting) {
+        size_t length = strlen(table[*setting].name);
+        if (strncmp(entry, table[*setting].name, length) == 0 && entry[length] == '=')
+            return setting_clean(entry + length + 1);
+    }
+    return NULL;
+}
+
 bool setting_parse(const char *assignment, enum setting *setting, const char **value,
                    struct error *error)
 {
@@ -125,16 +177,16 @@ bool setting_parse(const char *assignment, enum setting *setting, const char **v
         return error_set(error, "%s: no value; write NAME=VALUE", assignment);
 
     const char *name = assignment;
-    if (strncasecmp(name, PREFIX, strlen(PREFIX)) == 0)
+    size_t length = trim(&name, (size_t)(equals - name));
+    if (strncasecmp(name, PREFIX, strlen(PREFIX)) == 0) {
         name += strlen(PREFIX);
-    size_t length = (size_t)(equals - name);
-    while (length > 0 && name[length - 1] == ' ')
-        length--;
+        length -= strlen(PREFIX);
+    }
 
     for (*setting = 0; *setting < SETTING_COUNT; ++*setting) {
         const char *known = table[*setting].name + strlen(PREFIX);
         if (strlen(known) == length && strncasecmp(known, name, length) == 0) {
-            *value = equals + 1;
+            *value = setting_clean(equals + 1);
             return true;
         }
     }
@@ -148,6 +200,33 @@ bool setting_check(enum setting setting, const char *value, struct error *error)
     if (!*value || !table[setting].check || table[setting].check(value, &cause))
         return true;
     return error_set(error, "%s=%s: %s", table[setting].name, value, cause.text);
+}
+
+bool setting_check_matches(enum setting setting, const char *value, struct error *error)
+{
+    struct error cause;
+    bool matches = (setting != SETTING_FILTER || api_filter_check_matches(value, &cause))
+                && (setting != SETTING_FAIL || fail_rules_check_matches(value, &cause));
+    return matches || error_set(error, "%s=%s: %s", table[setting].name, value, cause.text);
+}
+
+bool setting_check_use(const struct settings *settings, enum setting setting, struct error *error)
+{
+    const char *value = settings_text(settings, setting);
+    bool traces = settings_text(settings, SETTING_TRACE);
+    bool counts = traces || settings_text(settings, SETTING_STATS);
+    uint64_t bytes = 0;
+    const char *lacking = NULL;
+    if (setting == SETTING_TRACE_LIMIT && !traces && value && text_parse_size(value, &bytes)
+        && bytes > 0)
+        lacking = PREFIX "TRACE";
+    if (setting == SETTING_GPU_TIME && !counts && settings_flag(settings, setting))
+        lacking = PREFIX "STATS or " PREFIX "TRACE";
+    if (setting == SETTING_FILTER && !counts && value && !settings_text(settings, SETTING_LOG))
+        lacking = PREFIX "LOG, " PREFIX "STATS or " PREFIX "TRACE";
+    return !lacking
+        || error_set(error, "%s=%s: it has nothing to act on; set %s too", table[setting].name,
+                     value, lacking);
 }
 
 const char *settings_text(const struct settings *settings, enum setting setting)

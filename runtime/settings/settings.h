@@ -50,12 +50,27 @@ const char *setting_summary(enum setting setting);
 /* VALUE_PLAIN for a value that turns the setting off. */
 enum value_kind setting_kind(enum setting setting, const char *value);
 
-/* Splits "NAME=value". NAME is read in any case, with or without its CUPATCH_ prefix. */
+/* A lasting copy without what files and editors put around a value: blanks, a carriage return,
+ * quotes. From one thread at a time. */
+const char *setting_clean(const char *value);
+
+/* The cleaned value if `entry`, from the environment, has exactly a setting's name; else NULL. */
+const char *setting_of_entry(const char *entry, enum setting *setting);
+
+/* Splits "NAME=value", and cleans the value. NAME is read in any case, with or without its CUPATCH_
+ * prefix. */
 bool setting_parse(const char *assignment, enum setting *setting, const char **value,
                    struct error *error);
 
 /* Checks what can be checked on any machine. The error names the setting. */
 bool setting_check(enum setting setting, const char *value, struct error *error);
+
+/* For a checked value: false, with a warning that names the setting, if a part of it matches no
+ * function. */
+bool setting_check_matches(enum setting setting, const char *value, struct error *error);
+
+/* False, with such a warning, if it only changes other settings, and all of those are off. */
+bool setting_check_use(const struct settings *settings, enum setting setting, struct error *error);
 
 /* The value, or NULL if it is absent, empty or, for an output, "off". */
 const char *settings_text(const struct settings *settings, enum setting setting);
@@ -69,6 +84,9 @@ static inline bool value_is_none(const char *text)
     bool on = true;
     return text_is_word(text, "none") || (text_parse_flag(text, &on) && !on);
 }
+
+/* spelling.c: whether `name`, which may end in '=', resembles a setting's. */
+bool setting_guess(const char *name, enum setting *meant);
 
 /* output_name.c: the value of a setting that names where output goes: "stderr", or a file name
  * with %p, %h, %r. */

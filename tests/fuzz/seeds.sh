@@ -51,6 +51,12 @@ CUPATCH_RECORD=recording/killed "$scratch/recorded.hooked" variable launch later
     launch crash || true
 truncate -s 2K recording/killed
 
+mkdir -p typed_text
+printf 'CUPATCH_FAIL="cuMem*,!cuMemFree:when=2"\r' >typed_text/setting
+printf 'cupatch_mem_limit' >typed_text/name
+printf '\xef\xbb\xbf /* CUPATCH: -DA */\r\n# include "a.h"\n#include <b.h>' >typed_text/source
+printf 'cupatch sources 1\r\nfile a\nhash 1\nname b\\n\noption -DA\n' >typed_text/options
+
 # Without a toolkit, PTX is the only device code that there is.
 mkdir -p device_image
 cp "$fixtures"/../runtime/tools/device_malloc/device/*.ptx device_image/

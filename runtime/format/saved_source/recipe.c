@@ -8,7 +8,6 @@
 #include "base/text.h"
 
 #define FORMAT "cupatch sources 1"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static const char *const keys[RECIPE_KEY_COUNT] = {
     [RECIPE_FILE] = "file",
@@ -63,9 +62,11 @@ void recipe_add_file(struct buffer *text, const char *file, uint64_t hash, const
 /* A key of a later release is passed over. */
 static void take_line(struct recipe *recipe, char *line)
 {
-    const char *word = strsep(&line, " ");
+    line += strspn(line, " \t");
+    const char *word = strsep(&line, " \t");
     for (enum recipe_key key = 0; line && key < RECIPE_KEY_COUNT; key++) {
         if (strcmp(word, keys[key]) == 0) {
+            line = text_trim(line);
             unescape(line);
             array_push(&recipe->lists[key], line);
         }
@@ -74,10 +75,12 @@ static void take_line(struct recipe *recipe, char *line)
 
 bool recipe_parse(struct recipe *recipe, const char *text, struct error *error)
 {
-    if (!text_starts_with(text, FORMAT "\n"))
-        return error_set(error, "it does not start with \"" FORMAT "\"; delete it");
     buffer_puts(&recipe->text, text);
     char *rest = recipe->text.data;
+    if (!rest || !text_is_word(strsep(&rest, "\n"), FORMAT)) {
+        recipe_free(recipe);
+        return error_set(error, "it does not start with \"" FORMAT "\"; delete it");
+    }
     for (char *line = NULL; (line = strsep(&rest, "\n"));)
         take_line(recipe, line);
 

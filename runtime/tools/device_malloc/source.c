@@ -3,11 +3,10 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/io.h"
 #include "base/text.h"
 #include "cubin/cubin.h"
 #include "cubin/device_image.h"
-#include "cuda/compiler.h"
+#include "cuda/source_file.h"
 #include "format/saved_source/saved_source.h"
 #include "settings/settings.h"
 
@@ -96,9 +95,8 @@ bool source_open(const char *setting, struct error *error)
                                 "allocator; give a file, or build it again");
     }
     input_name_anchor(&path, setting);
-    if (!read_file(&contents, buffer_text(&path)))
-        return error_set(error, "%m");
-    return is_cuda_source() || check_images(error);
+    return source_file_read(&contents, buffer_text(&path), error)
+        && (is_cuda_source() || check_images(error));
 }
 
 enum device_allocator source_allocator(void)

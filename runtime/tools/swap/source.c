@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cuda/source_file.h"
 
-#define OPTIONS_LINE "// cupatch:"
 #define CONSTANTS_IN_MEMORY "#undef __constant__\n#define __constant__ __device__\n"
 
 /* Where NVRTC's messages place the name expressions, and how they quote one. */
@@ -121,14 +121,19 @@ static bool compile_saved_source(const struct swap_file *file, const struct comp
 static bool read_options(struct texts *options, const char *source)
 {
     bool has_architecture = false;
-    const char *at = strstr(source, "\n" OPTIONS_LINE);
-    at = at ? at + strlen("\n" OPTIONS_LINE) : "";
-    for (size_t length = 0; at += strspn(at, " \t"), (length = strcspn(at, " \t\r\n"));
-         at += length) {
-        struct buffer option = {0};
-        buffer_append(&option, at, length);
-        list_add(options, &option);
-        has_architecture |= text_starts_with(at, "-arch") || text_starts_with(at, "--gpu-arch");
+    size_t size = 0;
+    for (const char *at = source; (at = source_next_options(at, &size)); at += size) {
+        char *line = strndup(at, size);
+        char *rest = NULL;
+        for (char *word = line ? strtok_r(line, " \t", &rest) : NULL; word;
+             word = strtok_r(NULL, " \t", &rest)) {
+            struct buffer option = {0};
+            buffer_puts(&option, word);
+            list_add(options, &option);
+            has_architecture |=
+                text_starts_with(word, "-arch") || text_starts_with(word, "--gpu-arch");
+        }
+        free(line);
     }
     return has_architecture;
 }

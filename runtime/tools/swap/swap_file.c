@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "cuda/source_file.h"
 #include "format/saved_source/saved_source.h"
 
 /* A file that is being written changes again within the first; an editor that saves by renaming
@@ -84,14 +85,9 @@ static void add_include(struct swap_file *file, size_t includer, const char *fil
 
 static void add_includes(struct swap_file *file, size_t includer, const char *text)
 {
-    while ((text = strchr(text, '#'))) {
-        text += 1 + strspn(text + 1, " \t");
-        if (!text_starts_with(text, "include"))
-            continue;
-        text += strlen("include");
-        text += strspn(text, " \t");
-        if (*text == '"')
-            add_include(file, includer, text + 1, strcspn(text + 1, "\"\n"));
+    for (size_t length = 0; (text = source_next_include(text, &length)); text += length) {
+        if (text[-1] == '"')
+            add_include(file, includer, text, length);
     }
 }
 
@@ -118,9 +114,12 @@ static bool read_inputs(struct swap_file *file, struct error *error)
         input_look(input, text);
         file->saved = input->hash && input->saved > file->saved ? input->saved : file->saved;
         if (input->problem)
-            return strcmp(input->path, swap_file_path(file)) == 0
-                     ? error_set(error, "%s", input->problem)
-                     : error_set(error, "%s: %s", input->path, input->problem);
+            error_format(error, "%s", input->problem);
+        if (input->problem || !source_file_decode(text, error)) {
+            if (strcmp(input->path, swap_file_path(file)) != 0)
+                error_prefix(error, input->path);
+            return false;
+        }
 
         if (file->kind == SWAP_FILE_SOURCE)
             add_includes(file, i, buffer_text(text));
