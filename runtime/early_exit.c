@@ -37,12 +37,14 @@ static int on_fexecve(int fd, char *const *words, char *const *variables)
 
 static int on_execv(const char *path, char *const *words)
 {
-    return on_execve(path, words, environ);
+    before();
+    return execv(path, words);
 }
 
 static int on_execvp(const char *name, char *const *words)
 {
-    return on_execvpe(name, words, environ);
+    before();
+    return execvp(name, words);
 }
 
 /* The list is put on the stack, as libc does, since a child of vfork may not allocate. */

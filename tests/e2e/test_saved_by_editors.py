@@ -71,9 +71,11 @@ def test_a_wrapper_may_have_a_mark(tmp_path):
     body = """
         CUcontext context; CUmodule module;
         cuCtxCreate_v2(&context, 0, 0);
-        return cuModuleLoad(&module, argv[1]);
+        static char image[1 << 20];
+        return !fread(image, 1, sizeof image, fopen(argv[1], "r"))
+            || cuModuleLoadData(&module, image);
     """
-    app = patch(driver_program(body, before="int cuModuleLoad(CUmodule *, char *);"), tmp_path)
+    app = patch(driver_program(body), tmp_path)
     kernels = device_code(KERNELS, "-cubin", "-arch=sm_90")
     ptx = device_code(WRAPPER, "-ptx", "-arch=compute_75", "-rdc=true").read_text()
     save(tmp_path / "w.h", windows(WRAPPER.read_text()))

@@ -71,6 +71,12 @@ def test_stderr_gets_the_totals_once(tmp_path, ending):
     assert "\0" not in said
 
 
+def test_a_handler_may_be_exit_itself_in_a_program_at_a_fixed_address(tmp_path):
+    body = "cuInit(0); signal(SIGINT, _exit); raise(SIGINT);"
+    app = patch(driver_program(body, "-fno-pie", "-no-pie", before=BEFORE), tmp_path)
+    assert "cuInit" in run(app, env={"CUPATCH_STATS": "stderr"}, status=signal.SIGINT).stderr
+
+
 def test_threads_lose_no_count_while_rows_are_added(tmp_path):
     before = r"""
         static void *work(void *id) {
