@@ -110,6 +110,8 @@ static const char *next_stored_hook(void)
 
 static void take_variable(const char *entry)
 {
+    if (text_starts_with(entry, "CUDA_"))
+        return;
     enum setting setting = 0;
     const char *value = setting_of_entry(entry, &setting);
     struct buffer warning = {0};

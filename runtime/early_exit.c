@@ -37,14 +37,12 @@ static int on_fexecve(int fd, char *const *words, char *const *variables)
 
 static int on_execv(const char *path, char *const *words)
 {
-    before();
-    return execv(path, words);
+    return on_execve(path, words, environ);
 }
 
 static int on_execvp(const char *name, char *const *words)
 {
-    before();
-    return execvp(name, words);
+    return on_execvpe(name, words, environ);
 }
 
 /* The list is put on the stack, as libc does, since a child of vfork may not allocate. */

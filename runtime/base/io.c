@@ -34,44 +34,40 @@ bool write_all(int fd, const void *bytes, size_t size)
     return true;
 }
 
-static bool is_pending(int number)
+/* The kernel's set of signals is one word, which takes less stack than libc's. */
+#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
+
+static uint64_t pending_signals(void)
 {
-    sigset_t pending;
-    return sigpending(&pending) == 0 && sigismember(&pending, number);
+    uint64_t pending = 0;
+    syscall(SYS_rt_sigpending, &pending, sizeof pending);
+    return pending;
 }
 
 /* Takes back the blocked signal that a write has raised. That went to this thread, whose signals
  * are taken before the process's. If the thread had one of the program's, the two have merged. */
-static void take_back(int number, bool was_pending)
+static void take_back(int number, uint64_t were_pending)
 {
     int cause = errno;
-    sigset_t only;
+    uint64_t only = SIGNAL_BIT(number);
     siginfo_t info;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    if (syscall(SYS_rt_sigtimedwait, &only, &info, &(struct timespec){0}, sizeof(uint64_t)) > 0
-        && was_pending && !is_pending(number))
+    if (syscall(SYS_rt_sigtimedwait, &only, &info, &(struct timespec){0}, sizeof only) > 0
+        && only & were_pending & ~pending_signals())
         syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), number, &info);
     errno = cause;
 }
 
 bool write_quietly(int fd, const void *bytes, size_t size)
 {
-    sigset_t both;
-    sigset_t kept;
-    sigemptyset(&both);
-    sigaddset(&both, SIGPIPE);
-    sigaddset(&both, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &both, &kept);
-    bool had_pipe = sigismember(&kept, SIGPIPE) && is_pending(SIGPIPE);
-    bool had_size = sigismember(&kept, SIGXFSZ) && is_pending(SIGXFSZ);
+    uint64_t both = SIGNAL_BIT(SIGPIPE) | SIGNAL_BIT(SIGXFSZ);
+    uint64_t kept = 0;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &both, &kept, sizeof kept);
+    uint64_t were_pending = kept & both ? pending_signals() : 0;
 
     bool written = write_all(fd, bytes, size);
-    if (!written && errno == EPIPE)
-        take_back(SIGPIPE, had_pipe);
-    else if (!written && errno == EFBIG)
-        take_back(SIGXFSZ, had_size);
-    pthread_sigmask(SIG_SETMASK, &kept, NULL);
+    if (!written && (errno == EPIPE || errno == EFBIG))
+        take_back(errno == EPIPE ? SIGPIPE : SIGXFSZ, were_pending);
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &kept, NULL, sizeof kept);
     return written;
 }
 

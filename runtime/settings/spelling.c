@@ -49,12 +49,12 @@ static bool is_longer_form_of(const char *given, const char *known)
 {
     static const char *const endings[] = {"FILE", "PATH", "DIR",    "FOLDER", "SIZE",
                                           "LIB",  "ING",  "ISTICS", "URE",    "S"};
-    for (size_t i = 0; i < COUNT_OF(endings); i++) {
-        struct letters stem = letters_of(given);
+    for (size_t i = 0; i < COUNT_OF(endings) && strncmp(given, known, 3) == 0; i++) {
         if (!text_ends_with(given, endings[i]))
             continue;
+        struct letters stem = letters_of(given);
         stem.text[stem.length - strlen(endings[i])] = '\0';
-        if (is_within(stem.text, known, 1) && strncmp(given, known, 3) == 0)
+        if (is_within(stem.text, known, 1))
             return true;
     }
     return strlen(known) > 7 && text_ends_with(given, known);
@@ -70,13 +70,16 @@ static bool is_shorter_form_of(const char *given, const char *known)
         || (strlen(known) > 7 && strlen(given) > 3 && text_ends_with(known, given));
 }
 
-/* As CUDAPATCH_LOG. */
-static bool has_wrong_prefix(struct letters name, const char *known)
+/* What follows the prefix, which may have slips of its own, as in CUDAPATCH_LOG. Or NULL. */
+static const char *after_prefix(struct letters *name)
 {
-    if (!text_ends_with(name.text, known))
-        return false;
-    name.text[name.length - strlen(known)] = '\0';
-    return is_typo_of(name.text, PROJECT);
+    if (text_starts_with(name->text, PROJECT))
+        return name->text + strlen(PROJECT);
+    char *last = text_starts_with(name->text, "CU") ? strchr(name->text, 'H') : NULL;
+    if (!last)
+        return NULL;
+    *last = '\0';
+    return is_within(name->text, "CUPATC", 2) ? last + 1 : NULL;
 }
 
 bool setting_guess(const char *name, enum setting *meant)
@@ -84,15 +87,16 @@ bool setting_guess(const char *name, enum setting *meant)
     static bool (*const likenesses[])(const char *given, const char *known) = {
         is_typo_of, is_shorter_form_of, is_longer_form_of};
     struct letters whole = letters_of(name);
-    bool has_prefix = text_starts_with(whole.text, PROJECT);
-    if (!text_starts_with(whole.text, "CU") || (!has_prefix && !strchr(whole.text, 'H')))
+    const char *given = after_prefix(&whole);
+    if (!given || !*given)
         return false;
 
-    for (size_t i = 0; i < (has_prefix ? COUNT_OF(likenesses) : 1); i++) {
+    struct letters known[SETTING_COUNT];
+    for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
+        known[setting] = letters_of(setting_name(setting) + strlen(PROJECT));
+    for (size_t i = 0; i < COUNT_OF(likenesses); i++) {
         for (*meant = 0; *meant < SETTING_COUNT; ++*meant) {
-            struct letters known = letters_of(setting_name(*meant) + strlen(PROJECT));
-            if (has_prefix ? likenesses[i](whole.text + strlen(PROJECT), known.text)
-                           : has_wrong_prefix(whole, known.text))
+            if (likenesses[i](given, known[*meant].text))
                 return true;
         }
     }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
@@ -55,7 +56,7 @@ static struct moment now(void)
 {
     struct timespec time = {0};
     long newest = (long)read_field("/proc/loadavg", NEWEST_PROCESS_FIELD);
-    long per_second = sysconf(_SC_CLK_TCK);
+    long per_second = (long)getauxval(AT_CLKTCK);
     clock_gettime(CLOCK_BOOTTIME, &time);
     return (struct moment){newest, (unsigned long long)(time.tv_sec * per_second
                                                         + time.tv_nsec * per_second / 1000000000)};

@@ -124,11 +124,9 @@ static bool read_options(struct texts *options, const char *source)
     size_t size = 0;
     for (const char *at = source; (at = source_next_options(at, &size)); at += size) {
         char *line = strndup(at, size);
-        char *rest = NULL;
-        for (char *word = line ? strtok_r(line, " \t", &rest) : NULL; word;
-             word = strtok_r(NULL, " \t", &rest)) {
+        for (char *rest = line, *word = NULL; (word = strsep(&rest, " \t"));) {
             struct buffer option = {0};
-            buffer_puts(&option, word);
+            buffer_puts(&option, word); /* an empty one is not added */
             list_add(options, &option);
             has_architecture |=
                 text_starts_with(word, "-arch") || text_starts_with(word, "--gpu-arch");
