@@ -171,7 +171,7 @@ bool compiler_run(const struct compiler_job *job, struct compiler_output *output
     const struct nvrtc *nvrtc = nvrtc_open(error);
     struct source_tree tree = {0};
     bool done = nvrtc && attempt(nvrtc, job, &tree, output, error);
-    if (nvrtc && !done && source_tree_read(&tree, job, error) && tree.had_mark) {
+    if (nvrtc && !done && source_tree_read(&tree, job, error) && tree.mended) {
         compiler_output_free(output);
         done = attempt(nvrtc, job, &tree, output, error);
     }

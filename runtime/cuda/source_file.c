@@ -19,6 +19,12 @@ static bool is_utf16(const struct buffer *content)
             && !bytes[0] != !bytes[1]);
 }
 
+static bool has_only_returns(const struct buffer *content)
+{
+    const char *text = buffer_text(content);
+    return strchr(text, '\r') && strcspn(text, "\n") == content->size;
+}
+
 bool source_file_decode(struct buffer *content, struct error *error)
 {
     size_t mark = strlen(BYTE_ORDER_MARK);
@@ -26,6 +32,9 @@ bool source_file_decode(struct buffer *content, struct error *error)
         memmove(content->data, content->data + mark, content->size - mark);
         buffer_truncate(content, content->size - mark);
     }
+    for (char *at = has_only_returns(content) ? content->data : NULL;
+         at && (at = strchr(at, '\r'));)
+        *at = '\n';
     return !is_utf16(content) || error_set(error, "it is saved as UTF-16; save it as UTF-8");
 }
 
@@ -157,7 +166,8 @@ static bool add_header(struct source_tree *tree, const struct compiler_job *job,
     const char *path = tree->paths.items[tree->texts.count];
     struct buffer text = {0};
     bool done = read_file(&text, path) || error_set(error, "%m");
-    tree->had_mark |= text_starts_with(buffer_text(&text), BYTE_ORDER_MARK);
+    tree->mended |=
+        text_starts_with(buffer_text(&text), BYTE_ORDER_MARK) || has_only_returns(&text);
     done = done && source_file_decode(&text, error)
         && (add_text(tree, job, buffer_text(&text)) || error_set(error, "out of memory"));
     if (!done)

@@ -7,7 +7,8 @@
 
 #include "cuda/compiler.h"
 
-/* Drops a UTF-8 byte-order mark, and refuses UTF-16. A cubin or a fatbin passes as it is. */
+/* Drops a UTF-8 byte-order mark, mends lines that end in a carriage return alone, and refuses
+ * UTF-16. A cubin or a fatbin passes as it is. */
 bool source_file_decode(struct buffer *content, struct error *error);
 
 /* Reads and decodes. The error does not name the file. */
@@ -24,7 +25,7 @@ const char *source_next_options(const char *text, size_t *length);
  * decoded, and includes the others by their paths. Start from {0}. */
 struct source_tree {
     struct ARRAY(char *) paths, texts;
-    bool had_mark; /* one of the headers */
+    bool mended; /* decoding has changed a header */
 };
 
 /* The error names the header. */

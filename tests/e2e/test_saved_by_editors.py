@@ -47,6 +47,13 @@ def test_headers_may_have_a_mark_and_share_a_name(job, tmp_path):
     assert job.save("a/n.h", windows("\nint oops = nothing;")).count("a/n.h(2): error") == 1
 
 
+def test_lines_may_end_in_a_carriage_return_alone(job):
+    save(job.folder / "n.h", "// A comment.\r#define N 1\r")
+    assert job.save("step.cu", '// Another.\r#include "n.h"\r' + SOURCE[:-1] % "N").endswith(
+        SWAPPED
+    )
+
+
 def test_ptx_may_have_a_mark(job):
     ptx = device_image(SOURCE % 1, "-ptx", "-arch=compute_75").decode()
     assert job.save("step.ptx", windows(ptx)).endswith(SWAPPED)

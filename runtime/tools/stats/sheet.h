@@ -36,17 +36,17 @@ struct tallies ARRAY(struct tally *);
 void cell_add(struct cell *cell, uint64_t amount);
 void cell_set(struct cell *cell, uint64_t value);
 
-void sheet_init(struct output *output, bool as_json);
+void sheet_init(struct output *given, bool json);
 
 /* Begins the text, if the output has been claimed and that has not been done. */
 void sheet_open(void);
 
 /* The tally of that name, made if new; NULL without memory. `key`, which is not 0, stands for the
  * name from then on, and finds the tally without a lock. */
-struct tally *sheet_tally(enum section section, uintptr_t key, const char *name, bool unknown);
+struct tally *sheet_tally(enum section id, uintptr_t key, const char *name, bool unknown);
 
 /* With the lock. */
-const struct tallies *sheet_tallies(enum section section);
+const struct tallies *sheet_tallies(enum section id);
 
 /* Writes a stream's text, unless it has written the same before. Safe in a signal handler. */
 void sheet_print(void);
