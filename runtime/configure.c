@@ -51,6 +51,8 @@ static void set_once(enum setting setting, const char *value)
     if (value && !given.values[setting]) {
         given.values[setting] = strdup(value);
         defer_apply();
+        if (setting == SETTING_CUDART && settings_text(&given, setting))
+            cudart_expect();
     }
 }
 
@@ -173,15 +175,52 @@ static void start_model(void)
     started = true;
 }
 
+/* As in LD_PRELOAD, a bare name is searched for; but one in the current folder is found too. */
+static void locate_library(struct buffer *path, const char *name)
+{
+    if (!privileged() && (strchr(name, '/') || access(name, F_OK) == 0))
+        input_name_anchor(path, name);
+    else
+        buffer_puts(path, name);
+}
+
+static bool is_trusted(const char *library, struct error *error)
+{
+    return !strchr(library, '/') || privilege_trusts(library, error);
+}
+
+static void replace_cudart(const char *name)
+{
+    struct buffer path = {0};
+    struct error error;
+    locate_library(&path, name);
+    if (!is_trusted(buffer_text(&path), &error) || !cudart_replace(buffer_text(&path), &error))
+        reject(&error);
+    buffer_free(&path);
+}
+
+/* A replacement cudart may well have no driver under it. */
+static void warn_of_blind_tools(const bool fresh[SETTING_COUNT])
+{
+    for (enum tool_id id = 0; settings_text(&accepted, SETTING_CUDART) && id < TOOL_COUNT; id++) {
+        enum setting setting = built_in_tools[id]->setting;
+        if (built_in_tools[id]->needs_driver && tool_runs(id)
+            && (fresh[setting] || fresh[SETTING_CUDART]))
+            message("%s cannot work on the calls that go to the replacement cudart: it needs the "
+                    "driver, and sees only what reaches one",
+                    setting_name(setting));
+    }
+}
+
 static void load_hook(const char *path)
 {
     struct error error;
     start_model();
-    if ((strchr(path, '/') && !privilege_trusts(path, &error)) || !hooks_load(path, &host, &error))
+    hooks_name_stubs(kernel_stub);
+    if (!is_trusted(path, &error) || !hooks_load(path, &host, &error))
         reject(&error);
 }
 
-/* As in LD_PRELOAD, a bare name is searched for; but one in the current folder is found too. */
 static void load_listed_hooks(const char *list)
 {
     char *copy = strdup(list);
@@ -191,10 +230,10 @@ static void load_listed_hooks(const char *list)
         struct buffer path = {0};
         if (hooks_folder && text_starts_with(name, BUNDLED_PREFIX))
             buffer_printf(&path, "%s%s", hooks_folder, name + strlen(BUNDLED_PREFIX));
-        else if (!privileged() && (strchr(name, '/') || access(name, F_OK) == 0))
-            input_name_anchor(&path, name);
+        else
+            locate_library(&path, name);
         if (*name)
-            load_hook(path.size > 0 ? path.data : name);
+            load_hook(buffer_text(&path));
         buffer_free(&path);
     }
     free(copy);
@@ -276,6 +315,9 @@ static void apply(const struct settings *settings)
     }
     if (fresh[SETTING_TRACE])
         imports_substitute((struct import_substitute[]){{"getenv", nvtx_getenv}, {NULL}});
+    if (fresh[SETTING_CUDART])
+        replace_cudart(accepted.values[SETTING_CUDART]);
+    warn_of_blind_tools(fresh);
     if (fresh[SETTING_HOOKS])
         load_listed_hooks(accepted.values[SETTING_HOOKS]);
     for (const char *path = NULL; !disabled && (path = next_stored_hook());)

@@ -11,6 +11,7 @@
 
 #include "api/table.h"
 #include "base/text.h"
+#include "elf/libraries.h"
 #include "elf/tables.h"
 #include "files/file_io.h"
 
@@ -57,48 +58,87 @@ static bool add_name(struct bundled_files *bundled, const char *name, const char
     return true;
 }
 
-static bool check_hook(struct elf_image *image, const char *path, uint64_t *hash,
-                       struct error *error)
+/* What a bundled library is for. */
+struct library_use {
+    const char *option;
+    bool (*serves)(const char *exported);
+};
+
+static bool check_library(struct elf_image *image, const char *path, const struct library_use *use,
+                          uint64_t *hash, struct error *error)
 {
     if (!elf_open(image, path, error)) {
         /* Drop the advice after the semicolon, which is about files to be patched. */
         struct error cause = *error;
         cause.text[strcspn(cause.text, ";")] = '\0';
-        return error_set(error, "%s; --hook takes an %s shared library", cause.text,
+        return error_set(error, "%s; %s takes an %s shared library", cause.text, use->option,
                          ARCH_SUPPORTED);
     }
     if (elf_is_program(image))
-        return error_set(error, "a program; --hook takes a library built with -shared -fPIC");
-    return file_hash(image->fd, 0, image->size, NULL, 0, hash)
-        || error_set(error, "cannot read it: %m");
+        return error_set(error, "a program; %s takes a library built with -shared -fPIC",
+                         use->option);
+    return elf_check_glibc(image, error)
+        && (file_hash(image->fd, 0, image->size, NULL, 0, hash)
+            || error_set(error, "cannot read it: %m"));
 }
 
-static bool defines_a_hook(const struct elf_image *image)
+static bool serves_as_hook(const char *exported)
 {
-    for (struct elf_symbols walk = elf_symbols(image); elf_next_symbol(&walk);)
-        if (walk.symbol.st_shndx != SHN_UNDEF
-            && (api_of_name(walk.name) || strcmp(walk.name, CUPATCH_ENTRY_POINT) == 0))
-            return true;
-    return false;
+    return api_of_name(exported) || strcmp(exported, CUPATCH_ENTRY_POINT) == 0
+        || strcmp(exported, "dlsym") == 0;
 }
 
-static bool add_library(struct bundler *bundler, const char *path, struct path *name)
+static bool serves_as_cudart(const char *exported)
+{
+    return api_of_name(exported) == CUPATCH_RUNTIME_API;
+}
+
+/* Sets `serves` to whether any of its exports does. */
+static bool add_library(struct bundler *bundler, const char *path, const struct library_use *use,
+                        struct path *name, bool *serves)
 {
     struct elf_image image;
     uint64_t hash = 0;
-    bool done = check_hook(&image, path, &hash, bundler->error) || blame(path, bundler->error);
+    bool done =
+        check_library(&image, path, use, &hash, bundler->error) || blame(path, bundler->error);
     *name = stored_name(path, ".so", hash);
+    *serves = true;
     if (done && add_name(bundler->bundled, name->text, path)) {
         struct path stored = path_join(bundler->folder, name->text);
         origin_warn_of_move(&image, path, stored.text, bundler->warnings);
-        if (!defines_a_hook(&image))
-            lines_add(bundler->warnings,
-                      "%s: it exports no CUDA function and no CUPATCH_HOOK, so no call will reach "
-                      "it; in C++, a shim's functions need extern \"C\"",
-                      path);
+        *serves = false;
+        for (struct elf_symbols walk = elf_symbols(&image); !*serves && elf_next_symbol(&walk);)
+            *serves = walk.symbol.st_shndx != SHN_UNDEF && use->serves(walk.name);
     }
     elf_close(&image);
     return done;
+}
+
+static bool add_hook(struct bundler *bundler, const char *path, struct path *name)
+{
+    bool serves = false;
+    bool done =
+        add_library(bundler, path, &(struct library_use){"--hook", serves_as_hook}, name, &serves);
+    if (!serves)
+        lines_add(bundler->warnings,
+                  "%s: it exports no CUDA function and no CUPATCH_HOOK, so no call will reach "
+                  "it; in C++, a shim's functions need extern \"C\"",
+                  path);
+    return done;
+}
+
+static bool add_cudart(struct bundler *bundler, const char *path, struct buffer *stored)
+{
+    struct path name;
+    bool serves = false;
+    if (!add_library(bundler, path, &(struct library_use){"--cudart", serves_as_cudart}, &name,
+                     &serves))
+        return false;
+    buffer_printf(stored, BUNDLED_PREFIX "%s", name.text);
+    return serves
+        || error_set(bundler->error,
+                     "%s: it exports no function of cudart's; in C++, they need extern \"C\"",
+                     path);
 }
 
 static void leave_to_loader(struct bundler *bundler, const char *name, struct buffer *stored)
@@ -122,7 +162,7 @@ static bool add_libraries(struct bundler *bundler, const char *list, struct buff
         item = text_trim(item);
         if (!strchr(item, '/') && access(item, F_OK) != 0)
             leave_to_loader(bundler, item, stored);
-        else if ((done = add_library(bundler, item, &name)))
+        else if ((done = add_hook(bundler, item, &name)))
             buffer_printf(stored, BUNDLED_PREFIX "%s", name.text);
         buffer_puts(stored, rest ? ":" : "");
     }
@@ -201,6 +241,7 @@ static bool add_setting(struct bundler *bundler, enum setting setting, const cha
 {
     static bool (*const adders[])(struct bundler *, const char *, struct buffer *) = {
         [VALUE_LIBRARIES] = add_libraries,
+        [VALUE_LIBRARY] = add_cudart,
         [VALUE_INPUT_FILE] = add_file,
         [VALUE_INPUT_FOLDER] = add_folder,
     };
@@ -222,7 +263,7 @@ bool bundled_files_collect(struct bundled_files *bundled, const struct lines *ho
     struct bundler bundler = {bundled, folder, warnings, error};
     for (const char *hook = NULL; (hook = lines_next(hooks, hook));) {
         struct path name;
-        if (!add_library(&bundler, hook, &name))
+        if (!add_hook(&bundler, hook, &name))
             return false;
         if (!lines_contain(&bundled->hooks, name.text))
             lines_add(&bundled->hooks, "%s", name.text);

@@ -14,6 +14,7 @@ static const struct option_row {
                        "what to write; it replaces a file that exists"},
     [OPTION_IN_PLACE] = {"in-place", 0, NULL, false, "replace the input, atomically"},
     [OPTION_HOOK] = {"hook", 0, "LIB.so", true, "bundle a hook library; repeat it for a chain"},
+    [OPTION_CUDART] = {"cudart", 0, "LIB.so", false, "bundle a library that replaces cudart"},
     [OPTION_SET] = {"set", 0, "NAME=VALUE", true, "store a setting; the environment overrides it"},
     [OPTION_RUNTIME_DIR] = {"runtime-dir", 0, "DIR", false,
                             "an absolute folder to use in place of cupatch.libs"},

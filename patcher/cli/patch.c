@@ -15,6 +15,13 @@ static bool read_settings(const struct arguments *arguments, struct settings *se
             return false;
         settings->values[setting] = value;
     }
+    const char *cudart = arguments_value(arguments, OPTION_CUDART);
+    if (cudart && settings->values[SETTING_CUDART])
+        return error_set(error, "--cudart and --set CUDART say the same; give one of them");
+    if (cudart && setting_kind(SETTING_CUDART, cudart) != VALUE_LIBRARY)
+        return error_set(error, "--cudart takes the path of a library");
+    if (cudart)
+        settings->values[SETTING_CUDART] = cudart;
     return true;
 }
 
@@ -173,13 +180,13 @@ static enum exit_status run(const struct arguments *arguments)
 
 const struct command patch_command = {
     .usage = "FILE [-o OUT | --in-place] [--hook LIB.so]... [--set NAME=VALUE]...\n"
-             "                    [--runtime-dir DIR] [--imports-only] [-q]\n"
+             "                    [--cudart LIB.so] [--runtime-dir DIR] [--imports-only] [-q]\n"
              "       cupatch DIR -o OUTDIR [the same options]",
     .summary = "Rewrites a program or library so that its CUDA calls can be seen and hooked.\n"
                "OUT is FILE.hooked by default. Ship it with the folder cupatch.libs beside it.\n"
                "In a folder, each file that uses CUDA is patched, and the rest is copied.",
     .options = OPTION_BIT(OPTION_OUTPUT) | OPTION_BIT(OPTION_IN_PLACE) | OPTION_BIT(OPTION_HOOK)
-             | OPTION_BIT(OPTION_SET) | OPTION_BIT(OPTION_RUNTIME_DIR)
+             | OPTION_BIT(OPTION_CUDART) | OPTION_BIT(OPTION_SET) | OPTION_BIT(OPTION_RUNTIME_DIR)
              | OPTION_BIT(OPTION_IMPORTS_ONLY) | OPTION_BIT(OPTION_QUIET),
     .min_operands = 1,
     .max_operands = 1,

@@ -19,4 +19,11 @@ bool elf_find_in_path(const struct arch *arch, const char *path, const char *ori
 bool elf_find_library(const struct elf_image *image, const char *origin, const char *name,
                       struct buffer *found);
 
+/* c_library.c */
+
+bool elf_needs_glibc(const struct elf_image *image);
+
+/* False, with the cause, for a file that is built for another C library. */
+bool elf_check_glibc(const struct elf_image *image, struct error *error);
+
 #endif

@@ -17,13 +17,34 @@ static bool start_from_original(const struct rewrite_task *task, struct backgrou
     return elf_open_fd(task->image, task->output->fd, error) || blame(task->input, error);
 }
 
+/* An entry point that is left alone would run the real cudart beside its replacement. */
+static bool check_replacement(const struct rewrite_task *task, struct patch_plan *plan,
+                              const struct cudart_search *cudart, struct error *error)
+{
+    const struct lines *settings = task->request.settings;
+    bool replaces = false;
+    for (const char *line = NULL; settings && (line = lines_next(settings, line));)
+        replaces |= text_starts_with(line, "CUPATCH_CUDART=" BUNDLED_PREFIX);
+    if (!replaces || !cudart->versions.count)
+        return true;
+    if (plan->redirected == 0)
+        return error_set(error, "its static cudart %s, so --cudart cannot replace it",
+                         task->request.imports_only ? "is left alone by --imports-only"
+                                                    : "has no entry point that can be redirected");
+    if (plan->redirected < cudart->entries.count + cudart->skips.count)
+        lines_add(&plan->warnings, "the entry points that are left alone still run its own cudart, "
+                                   "and not the replacement");
+    return true;
+}
+
 static bool patch_copy(const struct rewrite_task *task, struct background_copy *copy,
                        struct rewrite_result *result, struct error *error)
 {
     const struct elf_image *image = task->image;
     struct patch_plan plan;
     uint64_t hash = 0;
-    bool done = (plan_patch(&plan, image, &result->usage, &task->request, error)
+    bool done = ((plan_patch(&plan, image, &result->usage, &task->request, error)
+                  && check_replacement(task, &plan, &result->usage.cudart, error))
                  || blame(task->input, error))
              && (file_hash(image->fd, 0, image->size, NULL, 0, &hash)
                  || error_set(error, "%s: cannot read it: %m", task->input))

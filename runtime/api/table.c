@@ -112,6 +112,16 @@ const struct cupatch_function *api_find_resolved(const char *name, int version, 
     return chosen ? unpack_row(chosen->row) : NULL;
 }
 
+int api_resolving_version(const struct cupatch_function *function)
+{
+    size_t first = lower_bound(function->name, answer_name, PACKED_ANSWER_COUNT);
+    for (size_t i = first; is_text(answer_name(i), function->name); i++) {
+        if (is_text(row_symbol(packed_answers[i].row), function->symbol))
+            return packed_answers[i].version;
+    }
+    return 0;
+}
+
 uint32_t api_traits_of(const char *name, enum meaning *meaning)
 {
     size_t i = lower_bound(name, row_symbol, PACKED_ROW_COUNT);

@@ -67,6 +67,9 @@ uint64_t machine_call_last(const struct link *link, const struct frame *frame);
 /* Ends a gate's call with this result. */
 struct jump machine_answer(struct frame *frame, uint64_t result);
 
+/* The same for a function that returns a large struct. */
+struct jump machine_answer_zeros(struct frame *frame, size_t size);
+
 /* A new function that goes where `**slot` says; NULL when none is left. Needs the lock. */
 cupatch_code machine_new_thunk(dispatch_slot **slot);
 bool machine_is_thunk(const void *address);

@@ -6,17 +6,11 @@
 static const struct stored_listener *stored_listener;
 static bool started_with_cupatch;
 
-static void came_too_late(const struct dso *dso)
-{
-    missed(dso->path, "it was running before cupatch could follow it, so some CUDA calls may go "
-                      "unseen; patching the program, or its interpreter, attaches earlier");
-}
-
 static enum dso_kind kind_of(const struct dso *dso)
 {
     if (dso->api == CUPATCH_DRIVER_API)
         return DSO_DRIVER;
-    if (dso->api || dso->layer || dso->manifest)
+    if (dso->api || dso->hook || dso->manifest)
         return DSO_CALLER;
     if (library_is_ignored(dso->soname) || dso_segment(dso, &stored_listener))
         return DSO_IGNORED;
@@ -31,9 +25,10 @@ static void note_initial_dsos(void)
     started_with_cupatch = !self || self->initial;
 
     const struct dso *newest = started_with_cupatch ? process_dsos() : scope_root(self);
-    for (const struct dso *dso = process_dsos(); dso != newest; dso = dso->next) {
+    for (struct dso *dso = process_dsos(); dso != newest; dso = dso->next) {
+        dso->was_running = true;
         if (dso->api)
-            came_too_late(dso);
+            late_arrival(dso);
     }
 }
 
@@ -42,9 +37,10 @@ static void attach_dsos(enum load_phase phase)
     struct dso *program = process_dsos();
     for (struct dso *dso = program; dso; dso = dso->next) {
         if (dso->kind == DSO_NEW) {
-            dso->layer = hooks_layer_of(dso);
-            dso->api = dso->layer ? 0 : provider_api(dso);
+            hook_library_recognize(dso);
+            dso->api = hook_of(dso) ? 0 : provider_api(dso);
             dso->kind = kind_of(dso);
+            hook_library_check_second_copy(dso);
         }
     }
     if (program && !program->initial)
@@ -57,10 +53,13 @@ static void attach_dsos(enum load_phase phase)
         }
     }
     for (struct dso *dso = program; dso; dso = dso->next) {
-        if (!dso->followed && imports_retarget(dso, phase) && phase == AFTER_CONSTRUCTORS
-            && !dso->layer)
-            came_too_late(dso);
+        if (!dso->followed) {
+            cudart_attach(dso);
+            late_check(dso, phase, imports_retarget(dso, phase));
+        }
     }
+    for (struct dso *dso = program; dso; dso = dso->next)
+        dso->is_new = false;
 }
 
 void attach_begin(const struct stored_listener *listener)

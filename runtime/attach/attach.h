@@ -52,6 +52,15 @@ void missed_report(void);
  * Without the lock, and from one thread at a time. */
 bool hooks_load(const char *path, const struct cupatch_host *host, struct error *error);
 
+/* Tells how to get from a kernel's handle back to its host stub, which is what shims know. */
+void hooks_name_stubs(const void *(*stub_of_handle)(const void *handle));
+
+/* With the lock: the cudarts that are met from now on are to be replaced. */
+void cudart_expect(void);
+
+/* Loads the library that replaces them. As hooks_load otherwise. */
+bool cudart_replace(const char *path, struct error *error);
+
 /* The host's functions of these names. */
 bool hooks_add_hook(const struct cupatch_hook *hook);
 bool hooks_add_observer(const struct cupatch_observer *observer);

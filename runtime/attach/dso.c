@@ -129,25 +129,34 @@ static const char *defined_version(const struct dso *dso, size_t symbol)
     return NULL;
 }
 
-static void *function_address(const struct dso *dso, size_t index)
+/* What a search is for. */
+struct wanted_symbol {
+    const char *name;
+    const char *version;
+    bool may_be_data;
+};
+
+static void *address_of(const struct dso *dso, size_t index, bool may_be_data)
 {
     const Elf64_Sym *symbol = &dso->symbols[index];
     unsigned type = ELF64_ST_TYPE(symbol->st_info);
     bool exported = symbol->st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL;
-    return exported && (type == STT_FUNC || type == STT_NOTYPE)
+    return exported
+                && (type == STT_FUNC || type == STT_NOTYPE || (may_be_data && type == STT_OBJECT))
              ? (void *)(dso->base + symbol->st_value)
              : NULL;
 }
 
-static void *match(const struct dso *dso, size_t index, const char *name, const char *version)
+static void *match(const struct dso *dso, size_t index, const struct wanted_symbol *wanted)
 {
-    if (strcmp(dso->strings + dso->symbols[index].st_name, name) != 0)
+    const char *version = wanted->version;
+    if (strcmp(dso->strings + dso->symbols[index].st_name, wanted->name) != 0)
         return NULL;
     const char *defined = defined_version(dso, index);
     bool fits =
         !defined
         || (version ? strcmp(defined, version) == 0 : !(dso->versions[index] & VERSION_HIDDEN));
-    return fits ? function_address(dso, index) : NULL;
+    return fits ? address_of(dso, index, wanted->may_be_data) : NULL;
 }
 
 struct gnu_hash {
@@ -172,24 +181,24 @@ uint64_t dso_hash_name(const char *name)
     return hash;
 }
 
-static void *find_by_gnu_hash(const struct dso *dso, const char *name, const char *version)
+static void *find_by_gnu_hash(const struct dso *dso, const struct wanted_symbol *wanted)
 {
-    uint32_t hash = (uint32_t)dso_hash_name(name);
+    uint32_t hash = (uint32_t)dso_hash_name(wanted->name);
     struct gnu_hash table = gnu_hash_of(dso);
     uint32_t index = table.bucket_count ? table.buckets[hash % table.bucket_count] : 0;
     for (; index != 0; index++) {
         uint32_t link = table.chains[index - table.first_symbol];
-        void *address = (link ^ hash) <= 1 ? match(dso, index, name, version) : NULL;
+        void *address = (link ^ hash) <= 1 ? match(dso, index, wanted) : NULL;
         if (address || link & 1)
             return address;
     }
     return NULL;
 }
 
-static void *find_by_sysv_hash(const struct dso *dso, const char *name, const char *version)
+static void *find_by_sysv_hash(const struct dso *dso, const struct wanted_symbol *wanted)
 {
     uint32_t hash = 0;
-    for (const char *c = name; *c; c++) {
+    for (const char *c = wanted->name; *c; c++) {
         hash = (hash << 4) + (unsigned char)*c;
         hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
     }
@@ -199,15 +208,40 @@ static void *find_by_sysv_hash(const struct dso *dso, const char *name, const ch
     void *address = NULL;
     for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index != 0 && !address;
          index = buckets[bucket_count + index])
-        address = match(dso, index, name, version);
+        address = match(dso, index, wanted);
     return address;
+}
+
+static void *find(const struct dso *dso, const struct wanted_symbol *wanted)
+{
+    if (dso->gnu_hash)
+        return find_by_gnu_hash(dso, wanted);
+    return dso->hash ? find_by_sysv_hash(dso, wanted) : NULL;
 }
 
 void *dso_find(const struct dso *dso, const char *name, const char *version)
 {
-    if (dso->gnu_hash)
-        return find_by_gnu_hash(dso, name, version);
-    return dso->hash ? find_by_sysv_hash(dso, name, version) : NULL;
+    return find(dso, &(struct wanted_symbol){name, version, false});
+}
+
+void *dso_find_any(const struct dso *dso, const char *name)
+{
+    return find(dso, &(struct wanted_symbol){name, NULL, true});
+}
+
+static bool names(const struct dso *dso, struct dso_relocations relocations, const char *name)
+{
+    for (size_t i = 0; i < relocations.count; i++) {
+        const Elf64_Sym *symbol = &dso->symbols[ELF64_R_SYM(relocations.entries[i].r_info)];
+        if (strcmp(dso->strings + symbol->st_name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool dso_imports(const struct dso *dso, const char *name)
+{
+    return names(dso, dso->data, name) || names(dso, dso->plt, name);
 }
 
 /* A GNU table has no count: the chain that starts last ends at the last symbol. */
@@ -229,7 +263,7 @@ const char *dso_next_export(const struct dso *dso, size_t *cursor, void **addres
 {
     size_t index = *cursor ? *cursor : symbol_count(dso);
     while (index-- > 1) {
-        *address = function_address(dso, index);
+        *address = address_of(dso, index, false);
         if (*address) {
             *cursor = index;
             return dso->strings + dso->symbols[index].st_name;

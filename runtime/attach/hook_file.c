@@ -124,7 +124,7 @@ static bool add_missing_name(struct buffer *strings, const char *hook, const cha
     return !strings->failed;
 }
 
-static void *open_library(const char *path, struct error *error)
+static void *open_library(const char *path, bool is_hook, struct error *error)
 {
     void *handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (handle)
@@ -134,7 +134,7 @@ static void *open_library(const char *path, struct error *error)
     struct buffer strings = {0};
     buffer_printf(&strings, "%c%s%c", '\0', path, '\0');
     bool opened = false;
-    for (size_t tries = api_symbol_count();
+    for (size_t tries = is_hook ? api_symbol_count() : 0;
          !opened && tries > 0 && add_missing_name(&strings, path, error->text); tries--)
         opened = open_stub_library(&strings, error);
     buffer_free(&strings);
@@ -152,10 +152,10 @@ static const char *loader_word_in(const char *path)
     return NULL;
 }
 
-const struct link_map *hook_file_open(const char *path, struct error *error)
+const struct link_map *hook_file_open(const char *path, bool is_hook, struct error *error)
 {
     struct error cause = {""};
-    void *handle = open_library(path, &cause);
+    void *handle = open_library(path, is_hook, &cause);
     struct link_map *map = NULL;
     if (handle && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0)
         return map;
@@ -169,6 +169,7 @@ const struct link_map *hook_file_open(const char *path, struct error *error)
     /* The loader's message starts with the path, which our caller will put there again. */
     bool named =
         text_starts_with(cause.text, path) && text_starts_with(cause.text + strlen(path), ": ");
-    error_format(error, "the hook does not load: %s", cause.text + (named ? strlen(path) + 2 : 0));
+    error_format(error, "the %s does not load: %s", is_hook ? "hook" : "library",
+                 cause.text + (named ? strlen(path) + 2 : 0));
     return NULL;
 }

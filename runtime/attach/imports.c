@@ -10,7 +10,7 @@ struct import_pass {
     uintptr_t relro; /* the pages that the loader made read-only */
     size_t relro_size;
     bool relro_open;
-    bool changed_cuda;
+    unsigned changed;
 };
 
 static struct ARRAY(struct import_substitute) substitutes;
@@ -55,25 +55,36 @@ static void *destination(struct import_pass *pass, const Elf64_Rela *relocation,
     return address;
 }
 
-/* NULL leaves the import as it is. */
-static void *replacement(struct import_pass *pass, const Elf64_Rela *relocation,
-                         const Elf64_Sym *symbol, void *held)
+/* A library of the user's reaches its own functions, as it would if it were preloaded. A hook's
+ * other calls go to ports, and a replacement cudart may be built on the real one. */
+static void *for_cuda(struct import_pass *pass, const Elf64_Rela *relocation,
+                      const Elf64_Sym *symbol, void *held)
 {
     struct dso *dso = pass->dso;
     const char *name = dso->strings + symbol->st_name;
-    if (dso->layer && !lookup_is_named(name)) {
-        /* A shim reaches its own functions, as it would if it were preloaded. */
-        return symbol->st_shndx == SHN_UNDEF ? lookup_port(dso->layer, name)
-                                             : dso_find(dso, name, NULL);
-    }
-    if (machine_is_thunk(held))
+    if (symbol->st_shndx != SHN_UNDEF)
+        return dso->hook ? dso_find(dso, name, NULL) : NULL;
+    if (hook_of(dso))
+        return lookup_port(dso->hook, name);
+    if (machine_is_thunk(held) || (dso->hook && api_of_name(name) == CUPATCH_RUNTIME_API))
         return NULL;
 
     void *address = destination(pass, relocation, name, held);
-    if (!address)
+    if (!address && !(address = shims_replacement(name)))
         return NULL;
-    void *wrapped = lookup_is_named(name) ? lookup_wrap(name, address, dso->layer)
-                                          : provider_wrap(name, address);
+    void *wrapped = provider_wrap(name, address);
+    if (wrapped == address && address == shims_export(NULL, name))
+        dso->followed = false; /* a preloaded shim has it, and a provider may yet come */
+    return wrapped == address && held ? NULL : wrapped;
+}
+
+static void *for_loader(struct import_pass *pass, const Elf64_Rela *relocation, const char *name,
+                        void *held)
+{
+    void *address = lookup_is_named(name) ? NULL : shims_replacement(name);
+    if (!address)
+        address = destination(pass, relocation, name, held);
+    void *wrapped = address ? lookup_wrap(name, address, hook_of(pass->dso)) : NULL;
     return wrapped == address ? NULL : wrapped;
 }
 
@@ -88,43 +99,55 @@ static bool store(struct import_pass *pass, const Elf64_Rela *relocation, void *
         || machine_restore_plt_entry(dso->base, relocation, dso->plt_entry_size);
 }
 
+static void *substitute_for(const char *name)
+{
+    ARRAY_EACH (substitute, &substitutes) {
+        if (*name == *substitute->name && strcmp(name, substitute->name) == 0)
+            return substitute->code;
+    }
+    return NULL;
+}
+
 static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
 {
     struct dso *dso = pass->dso;
     if (!machine_relocation_is_address(relocation))
         return;
     const Elf64_Sym *symbol = &dso->symbols[ELF64_R_SYM(relocation->r_info)];
-    if (symbol->st_shndx != SHN_UNDEF && !dso->layer)
+    bool is_import = symbol->st_shndx == SHN_UNDEF;
+    if (!is_import && !hook_libraries())
         return;
     const char *name = dso->strings + symbol->st_name;
-    void *slot = (void *)(dso->base + relocation->r_offset);
-    ARRAY_EACH (substitute, &substitutes) {
-        if (*name == *substitute->name && strcmp(name, substitute->name) == 0
-            && symbol->st_shndx == SHN_UNDEF)
-            store(pass, relocation, substitute->code);
-    }
-    if (!api_of_name(name) && !lookup_is_named(name))
-        return;
-
     void *held = NULL;
-    memcpy(&held, slot, sizeof held);
-    void *wanted = replacement(pass, relocation, symbol, held);
+    memcpy(&held, (void *)(dso->base + relocation->r_offset), sizeof held);
+
+    /* NULL leaves the import as it is. */
+    void *wanted = NULL;
+    unsigned change = 0;
+    if (api_of_name(name)) {
+        change = CHANGED_CUDA;
+        wanted = for_cuda(pass, relocation, symbol, held);
+    } else if (lookup_is_named(name) || (lookup_opens_or_closes(name) && bindings_are_wanted())) {
+        change = CHANGED_LOOKUP;
+        wanted = is_import || dso->hook ? for_loader(pass, relocation, name, held) : NULL;
+    } else if (!(wanted = shims_replacement(name)) && is_import) {
+        wanted = substitute_for(name);
+    }
     if (!wanted || wanted == held)
         return;
 
-    if (store(pass, relocation, wanted)) {
-        pass->changed_cuda |= !lookup_is_named(name);
-    } else {
+    if (store(pass, relocation, wanted))
+        pass->changed |= change;
+    else if (change)
         missed(dso->path, "some of its CUDA imports cannot be written, so their calls go "
                           "unseen; build it with -fPIC");
-    }
 }
 
-bool imports_retarget(struct dso *dso, enum load_phase phase)
+unsigned imports_retarget(struct dso *dso, enum load_phase phase)
 {
     dso->followed = true;
     if (dso->kind != DSO_CALLER)
-        return false;
+        return 0;
 
     struct import_pass pass = {.dso = dso, .phase = phase};
     find_relro(&pass);
@@ -134,15 +157,20 @@ bool imports_retarget(struct dso *dso, enum load_phase phase)
         retarget(&pass, &dso->plt.entries[i]);
     if (pass.relro_open)
         mprotect((void *)pass.relro, pass.relro_size, PROT_READ);
-    return pass.changed_cuda;
+    return pass.changed;
+}
+
+void imports_retarget_all(void)
+{
+    for (struct dso *dso = process_dsos(); dso; dso = dso->next)
+        imports_retarget(dso, AFTER_CONSTRUCTORS);
 }
 
 static void substitute_everywhere(void *context)
 {
     for (const struct import_substitute *each = context; each->name; each++)
         array_push(&substitutes, *each);
-    for (struct dso *dso = process_dsos(); dso; dso = dso->next)
-        imports_retarget(dso, AFTER_CONSTRUCTORS);
+    imports_retarget_all();
 }
 
 void imports_substitute(const struct import_substitute *list)

@@ -1,5 +1,5 @@
 /*
- * The parts of attach/. Each uses only those before it, and attach.c comes last. Whatever takes or
+ * The parts of attach/. attach.c uses the others. Unless it says otherwise, whatever takes or
  * gives a DSO, or may bind a function, runs inside process_with_dsos.
  */
 #ifndef CUPATCH_ATTACH_INTERNAL_H
@@ -11,7 +11,17 @@
 #include "attach/attach.h"
 #include "dispatch/binding.h"
 #include "dispatch/layers.h"
+#include "dispatch/link.h"
+#include "dispatch/port.h"
 #include "format/manifest.h"
+
+/* dlvsym's type. It serves for dlsym too, which ignores the third argument. */
+typedef void *(*lookup_function)(void *handle, const char *name, const char *version);
+
+/* cudart's dim3. */
+struct dimensions {
+    unsigned x, y, z;
+};
 
 /* missed.c: notes "subject: cause", once. With no setting and no hook, a patched program prints
  * nothing of its own, so the note waits until somebody wants calls. */
@@ -59,12 +69,14 @@ struct dso {
     uint64_t fingerprint; /* tells a rebuilt file from the one that had its name and address */
 
     enum dso_kind kind;
-    enum cupatch_api api;   /* that it exports, if it is a provider; else 0 */
-    struct layer *layer;    /* if it is a hook library */
-    bool initial;           /* loaded with the program, and so in the global scope */
-    bool followed;          /* no import is waiting for a definition */
-    bool marked;            /* it is on the search list that is being made */
-    struct dso_list needed; /* filled on first use */
+    enum cupatch_api api;      /* that it exports, if it is a provider; else 0 */
+    struct hook_library *hook; /* if it is one */
+    bool is_new;               /* attach.c is looking at it for the first time */
+    bool was_running;          /* before the hooks library came */
+    bool initial;              /* loaded with the program, and so in the global scope */
+    bool followed;             /* no import is waiting for a definition */
+    bool marked;               /* it is on the search list that is being made */
+    struct dso_list needed;    /* filled on first use */
     struct ARRAY(struct library *) libraries; /* a provider's one, or one for each static cudart */
 };
 
@@ -83,6 +95,11 @@ uint64_t dso_hash_name(const char *name);
 /* The address of a function that the DSO exports, or NULL. `version` may be NULL. */
 void *dso_find(const struct dso *dso, const char *name, const char *version);
 
+/* The same for a function or a variable. */
+void *dso_find_any(const struct dso *dso, const char *name);
+
+bool dso_imports(const struct dso *dso, const char *name);
+
 /* Walks the exported functions. Start `cursor` at 0; NULL ends the walk. */
 const char *dso_next_export(const struct dso *dso, size_t *cursor, void **address);
 
@@ -98,6 +115,9 @@ void process_on_change(void (*changed)(enum load_phase phase));
 struct dso *process_dsos(void);
 struct dso *process_dso_at(const void *address);
 
+/* Call it from anywhere. */
+const struct dso *process_program(void);
+
 /* The first whose soname or file name is `name`, or NULL. */
 struct dso *process_dso_named(const char *name);
 
@@ -112,6 +132,14 @@ void scope_mark_initial(void);
 /* The DSO whose dlopen brought this one in; the program, for an initial DSO. */
 struct dso *scope_root(struct dso *dso);
 
+/* Whether the DSO itself is wanted, or one that it needs at any depth. */
+bool scope_needs(struct dso *dso, bool (*is_wanted)(const struct dso *));
+
+/* Whether dlsym searches the global scope for this handle; and what it finds there. Call both
+ * outside process_with_dsos. */
+bool scope_is_global(const void *handle);
+void *scope_global(const char *name, const char *version);
+
 void *scope_import(struct dso *importer, const char *name, const char *version,
                    enum load_phase phase);
 
@@ -122,22 +150,131 @@ void *scope_lookup(void *handle, const void *caller, const char *name, const cha
 /* resolver.c: tells which function cuGetProcAddress has answered with. cudaGetDriverEntryPoint and
  * its variants pass on those answers, so they need nothing of their own. */
 
+/* cuGetProcAddress_v2. The first version lacks `status`, and ignores the extra argument. */
+typedef int (*resolver_function)(const char *name, void **answer, int version, uint64_t flags,
+                                 int *status);
+
+struct resolver_ask {
+    const char *name;
+    void **answer;
+    int version;
+    uint64_t flags;
+    int *status;
+};
+
 struct resolution {
     struct library *library;
     const char *name;
     void **answer;                           /* the caller's; NULL if there is none to replace */
     const struct cupatch_function *expected; /* going by the tables */
     bool certain;                            /* no later version can be hiding behind the name */
+    const struct binding *binding;           /* of the answer, once it has one */
 };
 
 bool resolver_is_named(const char *symbol);
 
-/* Makes the call in `frame`, outside process_with_dsos, and gives its result. */
-int resolver_call(const struct binding *resolver, const struct frame *frame,
+/* Makes the call, outside process_with_dsos, and gives its result. */
+int resolver_call(const struct binding *resolver, const struct resolver_ask *ask,
                   struct resolution *resolution);
 
 /* The answer's symbol, or NULL if it cannot be told. `driver` may be NULL. */
 const char *resolver_identify(const struct resolution *resolution, const struct dso *driver);
+
+/* hook_file.c: opens a library for good. A hook may import CUDA functions which no DSO exports, as
+ * is usual in a program with a static cudart. NULL on failure. Without the lock. */
+const struct link_map *hook_file_open(const char *path, bool is_hook, struct error *error);
+
+/* hook_libraries.c: the libraries that cupatch loads for the user. They are never unloaded, so
+ * their list and their DSOs can be read from anywhere. */
+
+struct hook_library {
+    struct hook_library *_Atomic next; /* in chain order */
+    const char *path;
+    struct dso *dso;
+    struct layer *layer; /* NULL for a replacement cudart */
+    bool is_shim;        /* it was written for LD_PRELOAD, and has no entry point of cupatch's */
+    _Atomic bool started;
+
+    lookup_function dlsym;      /* its own, or NULL */
+    void *_Atomic resolvers[2]; /* its own cuGetProcAddress and cuGetProcAddress_v2 */
+    struct map asked;           /* what those have been asked, by interned symbol */
+    struct link below;          /* where a thread is while they answer */
+};
+
+struct hook_library *hook_libraries(void);
+
+/* The DSO's hook library, unless it has none or is the replacement cudart. */
+static inline struct hook_library *hook_of(const struct dso *dso)
+{
+    return dso->hook && dso->hook->layer ? dso->hook : NULL;
+}
+
+/* Opens it, or takes over the copy that the program has loaded. `opened` is NULL if it is a hook
+ * library already. Without the lock. */
+bool hook_library_open(const char *path, struct layer *layer, struct hook_library **opened,
+                       struct error *error);
+
+/* For a new DSO: whether it is the one being opened; and a note if it is a namesake of one. */
+void hook_library_recognize(struct dso *dso);
+void hook_library_check_second_copy(const struct dso *dso);
+
+/* Whether `path` is the stored copy of a library that is loaded. */
+bool hook_library_is_repeated(const char *path);
+
+/* What dlopen must be given for `path`, so that it finds the loaded copy of a hook library. */
+const char *hook_library_in_place_of(const char *path);
+
+/* shim_launches.c: what stands in a chain for a shim's function, which is nearly always itself. */
+cupatch_code shim_launch_adapter(const struct hook_library *shim, const struct port *port,
+                                 void *function);
+
+/* shim_exports.c: a shim's exports. */
+
+/* Makes its CUDA functions hooks, and notes its lookup functions. False without memory. */
+bool shim_take_exports(struct hook_library *shim);
+bool shim_add_function(struct hook_library *shim, const char *symbol, void *address);
+
+/* What dlsym finds in the shims that follow `after`, which may be NULL; and the function that an
+ * import of `name` would lead to if they were preloaded. Call both from anywhere. */
+void *shims_export(const struct hook_library *after, const char *name);
+void *shims_replacement(const char *name);
+
+/* shim_lookups.c: asks the shims' own dlsym and resolver. All of it runs without the lock. */
+
+void *_Atomic *shim_resolver(struct hook_library *shim, const char *symbol);
+bool shim_has_lookups(const struct hook_library *shim);
+
+/* The dlsym of the first shim after `after`, which may be NULL, that has one. */
+lookup_function shims_dlsym(const struct hook_library *after);
+
+/* Each has the shims reconsider a lookup that has given the thunk of `binding`, or else what is no
+ * CUDA function, or nothing. */
+void *shims_look_up(void *handle, const char *symbol, void *given, const struct binding *binding);
+int shims_resolve(const char *resolver, const struct resolver_ask *ask, int result,
+                  const struct binding *binding);
+
+/* Asks about a function that is about to be called, however the program found it. */
+void shims_offer(const struct binding *binding, uint32_t floor);
+
+/* cudart_helpers.c: what cupatch does itself for a replacement cudart. */
+
+struct cudart_export {
+    void *address;
+    const struct cupatch_function *function; /* as the library has it */
+};
+
+extern const cupatch_code cudart_get_kernel;
+
+/* The push or the pop of a <<<>>>, by its name; NULL for any other. */
+cupatch_code cudart_configuration_helper(const struct dso *replacement, const char *name);
+
+/* A cudaGetDeviceProperties made from that of another major version. NULL if there is none. */
+cupatch_code cudart_convert_properties(const struct cupatch_function *wanted,
+                                       struct cudart_export offered);
+
+/* cudart.c: leads the functions of a DSO's cudarts, or one that is new, to the replacement. */
+void cudart_attach(const struct dso *dso);
+void cudart_substitute(struct binding *binding);
 
 /* provider.c: binds the functions of the DSOs that export CUDA: the driver, shared cudarts and
  * NVRTC. A function is CUDA's because of where it lies, never because of its name alone. */
@@ -154,32 +291,41 @@ struct dso *provider_exporting(const char *symbol);
 /* What the program gets in place of `address`, which it found as `symbol`: a thunk, or the same. */
 void *provider_wrap(const char *symbol, void *address);
 
-/* The function that a thunk stands for; any other address as it is. Call it from anywhere. */
-const void *provider_unwrap(const void *address);
+/* The binding whose thunk this is, or NULL. Call it from anywhere. */
+const struct binding *provider_binding(const void *thunk);
 
-/* lookup.c: stands in for dlsym, dlvsym and dladdr. */
+/* Leads past an interposer that has turned out to be a hook, and will be in the chains. */
+void provider_pass_over(const struct dso *shim);
+
+/* lookup.c: stands in for dlsym, dlvsym and dladdr; and while calls are wanted, for dlopen and
+ * dlclose. */
 
 bool lookup_is_named(const char *name);
+bool lookup_opens_or_closes(const char *name);
 
-/* The stand-in for `name`, which lies at `address`. `hook` is the layer that calls it, or NULL. */
-void *lookup_wrap(const char *name, void *address, struct layer *hook);
+/* The stand-in for `name`, which was found at `given`. `hook` is who calls it, or NULL. */
+void *lookup_wrap(const char *name, void *given, struct hook_library *hook);
 
 /* What a hook library gets for `symbol`, or NULL if that is no CUDA function. */
-void *lookup_port(struct layer *hook, const char *symbol);
+void *lookup_port(const struct hook_library *hook, const char *symbol);
 
-/* imports.c: retargets a DSO's PLT and GOT imports of CUDA and of the lookup functions. It does no
- * harm when repeated. Returns whether it changed an import of CUDA. */
-bool imports_retarget(struct dso *dso, enum load_phase phase);
+/* imports.c: retargets a DSO's PLT and GOT imports of CUDA, of the loader's functions and of what
+ * shims replace. It does no harm when repeated. */
+
+enum import_change {
+    CHANGED_CUDA = 1,
+    CHANGED_LOOKUP = 2,
+};
+
+unsigned imports_retarget(struct dso *dso, enum load_phase phase);
+void imports_retarget_all(void);
+
+/* late.c: notes a DSO that ran before cupatch could follow it. */
+void late_arrival(const struct dso *dso);
+void late_check(struct dso *dso, enum load_phase phase, unsigned changed);
 
 /* patched.c: binds a patched file's static cudarts, and tells `listener` what the file stores. It
  * does no harm when repeated. */
 void patched_attach(struct dso *dso, const struct stored_listener *listener);
-
-/* hook_file.c: opens a hook library for good, even one that imports CUDA functions which no DSO
- * exports, as is usual in a program with a static cudart. NULL on failure. Without the lock. */
-const struct link_map *hook_file_open(const char *path, struct error *error);
-
-/* hooks.c: the layer of a new DSO if it is the hook library that is being loaded; else NULL. */
-struct layer *hooks_layer_of(const struct dso *dso);
 
 #endif

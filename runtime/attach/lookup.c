@@ -1,27 +1,23 @@
 #include "attach/internal.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
+#include <errno.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "dispatch/port.h"
-
-/* dlvsym's type. It serves for dlsym too, which ignores the third argument. */
-typedef void *(*lookup_function)(void *handle, const char *name, const char *version);
 
 struct lookup_gate {
-    struct gate gate;
+    struct callable_gate gate;
     struct lookup_gate *next;
     lookup_function real;
     bool versioned;
     bool interposed; /* `real` is not libc's, and must be asked whatever we know */
-    struct layer *hook;
-    cupatch_code thunk;
+    struct hook_library *hook;
 };
 
 struct lookup_result {
     const struct lookup_gate *lookup;
+    const void *caller;
     const char *name;
     void *address;
     bool scoped; /* asked of RTLD_NEXT or RTLD_DEFAULT */
@@ -37,6 +33,11 @@ bool lookup_is_named(const char *name)
     return false;
 }
 
+bool lookup_opens_or_closes(const char *name)
+{
+    return name[0] == 'd' && (strcmp(name, "dlopen") == 0 || strcmp(name, "dlclose") == 0);
+}
+
 /* Whether a provider exports `symbol`, or a static cudart has it. */
 static bool is_loaded(const char *symbol)
 {
@@ -49,41 +50,69 @@ static bool is_loaded(const char *symbol)
     return library != NULL;
 }
 
-void *lookup_port(struct layer *hook, const char *symbol)
+void *lookup_port(const struct hook_library *hook, const char *symbol)
 {
     const struct port *port =
-        api_has_symbol(symbol) || is_loaded(symbol) ? port_get(symbol, hook) : NULL;
+        api_has_symbol(symbol) || is_loaded(symbol) ? port_get(symbol, hook->layer) : NULL;
     return port ? (void *)port->thunk : NULL;
 }
 
 /* Whether a hook that looks `symbol` up should find it: not if the loaded libraries lack it. */
-static bool hook_may_call(const struct layer *hook, const char *symbol)
+static bool hook_may_call(const struct hook_library *hook, const char *symbol)
 {
     if (!library_next(NULL, api_of_name(symbol)) || is_loaded(symbol))
         return true;
 
     /* A library that is loaded later may bring calls to the shim's own function of that name. */
-    const struct dso *dso = process_dsos();
-    while (dso && dso->layer != hook)
-        dso = dso->next;
-    return dso && dso_find(dso, symbol, NULL);
+    return dso_find(hook->dso, symbol, NULL);
+}
+
+/* What the loader does depends on who calls it, so these calls leave by a jump. */
+static struct jump pass_on(const struct gate *gate)
+{
+    return (struct jump){(cupatch_code)((const struct lookup_gate *)gate)->real, NULL};
 }
 
 /* Programs find their CUDA library by asking dladdr where one of its functions lies. */
 static struct jump answer_dladdr(struct gate *gate, struct frame *frame)
 {
-    frame->integers[0] = (uintptr_t)provider_unwrap((void *)frame->integers[0]);
-    return (struct jump){(cupatch_code)((struct lookup_gate *)gate)->real, NULL};
+    const struct binding *binding = provider_binding((void *)frame->integers[0]);
+    if (binding)
+        frame->integers[0] = (uintptr_t)binding->original;
+    return pass_on(gate);
+}
+
+static struct jump answer_dlopen(struct gate *gate, struct frame *frame)
+{
+    int kept = errno;
+    const char *path = (const char *)frame->integers[0];
+    if (path && *path)
+        frame->integers[0] = (uintptr_t)hook_library_in_place_of(path);
+    errno = kept;
+    return pass_on(gate);
+}
+
+/* This is the last chance to notice a DSO that did not announce itself. */
+static struct jump answer_dlclose(struct gate *gate, struct frame *frame)
+{
+    (void)frame;
+    process_update(AFTER_CONSTRUCTORS);
+    return pass_on(gate);
 }
 
 static void replace(void *context)
 {
     struct lookup_result *it = context;
-    struct layer *hook = it->lookup->hook;
+    struct hook_library *hook = it->lookup->hook;
     if (lookup_is_named(it->name)) {
         it->address = it->address ? lookup_wrap(it->name, it->address, hook) : NULL;
         return;
     }
+    /* A hook may look up its own function, and a replacement cudart the real one's. */
+    const struct dso *caller = hook_libraries() && !hook ? process_dso_at(it->caller) : NULL;
+    if ((hook && !it->scoped && dso_segment(hook->dso, it->address))
+        || (caller && caller->hook && api_of_name(it->name) == CUPATCH_RUNTIME_API))
+        return;
 
     void *wrapped = provider_wrap(it->name, it->address);
     bool is_cuda = wrapped != it->address;
@@ -93,62 +122,114 @@ static void replace(void *context)
     it->address = port ? port : wrapped;
 }
 
+static struct jump answer_with(struct frame *frame, void *address)
+{
+    if (address)
+        dlerror();
+    return machine_answer(frame, (uintptr_t)address);
+}
+
+/* What follows a shim is what would follow it if it were preloaded. */
+static void *find_after(const struct hook_library *shim, const char *name, const char *version)
+{
+    void *address = shims_export(shim, name);
+    if (address || shim->dso->initial)
+        return address;
+    address = scope_global(name, version);
+    return dso_segment(process_program(), address) ? NULL : address;
+}
+
+/* A name that is not CUDA's concerns only the shims. */
+static struct jump answer_other(struct gate *gate, struct frame *frame, const char *version)
+{
+    const struct lookup_gate *lookup = (struct lookup_gate *)gate;
+    const struct hook_library *hook = lookup->hook;
+    void *handle = (void *)frame->integers[0];
+    const char *name = (const char *)frame->integers[1];
+
+    /* Allocators ask RTLD_NEXT from inside the loader, where nothing else may be done. */
+    if (handle != RTLD_NEXT && handle != RTLD_DEFAULT)
+        process_update(AFTER_CONSTRUCTORS);
+    if (!name || !hook_libraries())
+        return pass_on(gate);
+
+    void *address = scope_is_global(handle) ? shims_export(NULL, name) : NULL;
+    if (handle == RTLD_NEXT && hook && hook->is_shim)
+        address = find_after(hook, name, version);
+    if (address)
+        return answer_with(frame, address);
+    lookup_function own = handle == RTLD_NEXT || lookup->versioned ? NULL : shims_dlsym(hook);
+    return own ? (struct jump){(cupatch_code)own, NULL} : pass_on(gate);
+}
+
 static struct jump answer_dlsym(struct gate *gate, struct frame *frame)
 {
     const struct lookup_gate *lookup = (struct lookup_gate *)gate;
     void *handle = (void *)frame->integers[0];
     const char *name = (const char *)frame->integers[1];
     const char *version = lookup->versioned ? (const char *)frame->integers[2] : NULL;
+    if (!name || !(api_of_name(name) || lookup_is_named(name)))
+        return answer_other(gate, frame, version);
+
     bool scoped = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
-
-    /* RTLD_NEXT depends on who calls, so a lookup that is not ours must leave by a jump. */
-    struct jump not_ours = {(cupatch_code)lookup->real, NULL};
-    if (!name || !(api_of_name(name) || lookup_is_named(name))) {
-        /* Allocators ask RTLD_NEXT from inside the loader, where nothing else may be done. */
-        if (!scoped)
-            process_update(AFTER_CONSTRUCTORS);
-        return not_ours;
-    }
-
     bool imitated = scoped && !lookup->interposed;
     void *found = imitated ? scope_lookup(handle, frame->caller, name, version)
                            : lookup->real(handle, name, version);
-    struct lookup_result replacement = {lookup, name, found, scoped};
-    process_with_dsos(replace, &replacement);
-    if (imitated && replacement.address == found)
-        return not_ours;
+    struct lookup_result it = {lookup, frame->caller, name, found, scoped};
+    process_with_dsos(replace, &it);
 
-    if (scoped && replacement.address)
-        dlerror();
-    return machine_answer(frame, (uintptr_t)replacement.address);
+    bool has_shims = !lookup->hook && api_of_name(name) && hook_libraries();
+    if (has_shims && !lookup->versioned)
+        it.address = shims_look_up(handle, name, it.address, provider_binding(it.address));
+    if (has_shims && !found && !it.address && scope_is_global(handle))
+        it.address = shims_export(NULL, name);
+
+    /* Repeating a lookup leaves the loader's own message for dlerror. */
+    if ((imitated || has_shims) && it.address == found && !lookup->interposed)
+        return pass_on(gate);
+    return scoped || has_shims ? answer_with(frame, it.address)
+                               : machine_answer(frame, (uintptr_t)it.address);
 }
 
-void *lookup_wrap(const char *name, void *address, struct layer *hook)
+/* A shim's own lookup functions are called from the gates, so a gate leads past them. */
+static void *behind(const struct lookup_gate *lookups, const char *name, void *address)
+{
+    for (const struct lookup_gate *lookup = lookups; lookup; lookup = lookup->next) {
+        if ((void *)lookup->gate.thunk == address)
+            address = (void *)lookup->real;
+    }
+    const struct dso *dso = lookup_is_named(name) ? process_dso_at(address) : NULL;
+    if (!dso || !hook_of(dso))
+        return address;
+    for (dso = process_dsos(); dso && (dso->hook || !dso_find(dso, name, NULL)); dso = dso->next)
+        continue;
+    return dso ? dso_find(dso, name, NULL) : address;
+}
+
+void *lookup_wrap(const char *name, void *given, struct hook_library *hook)
 {
     static struct lookup_gate *lookups;
+    void *address = behind(lookups, name, given);
     const struct dso *owner = process_dso_at(address);
     if (!owner || machine_is_thunk(address) || dso_find(owner, name, NULL) != address)
-        return address;
+        return given;
     for (const struct lookup_gate *lookup = lookups; lookup; lookup = lookup->next) {
         if (lookup->real == (lookup_function)address && lookup->hook == hook)
-            return (void *)lookup->thunk;
+            return (void *)lookup->gate.thunk;
     }
 
-    dispatch_slot *slot = NULL;
-    cupatch_code thunk = machine_new_thunk(&slot);
-    struct lookup_gate *lookup = thunk ? malloc(sizeof *lookup) : NULL;
+    struct lookup_gate *lookup =
+        gate_new(sizeof *lookup, text_starts_with(name, "dladdr") ? answer_dladdr
+                                 : strcmp(name, "dlopen") == 0    ? answer_dlopen
+                                 : strcmp(name, "dlclose") == 0   ? answer_dlclose
+                                                                  : answer_dlsym);
     if (!lookup)
-        return address;
-    *lookup = (struct lookup_gate){
-        .gate = {machine_gate, text_starts_with(name, "dladdr") ? answer_dladdr : answer_dlsym},
-        .next = lookups,
-        .real = (lookup_function)address,
-        .versioned = strcmp(name, "dlvsym") == 0,
-        .interposed = owner->kind != DSO_IGNORED,
-        .hook = hook,
-        .thunk = thunk,
-    };
-    *slot = lookup;
+        return given;
+    lookup->next = lookups;
+    lookup->real = (lookup_function)address;
+    lookup->versioned = strcmp(name, "dlvsym") == 0;
+    lookup->interposed = owner->kind != DSO_IGNORED;
+    lookup->hook = hook;
     lookups = lookup;
-    return (void *)thunk;
+    return (void *)lookup->gate.thunk;
 }

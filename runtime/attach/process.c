@@ -22,6 +22,7 @@ struct dso_request {
 };
 
 static struct dso *dsos;
+static const struct dso *program;
 static struct map first_by_name_hash;
 static struct loader_counts known;
 static void (*on_change)(enum load_phase phase);
@@ -35,6 +36,11 @@ void process_on_change(void (*changed)(enum load_phase phase))
 struct dso *process_dsos(void)
 {
     return dsos;
+}
+
+const struct dso *process_program(void)
+{
+    return program;
 }
 
 struct dso *process_dso_at(const void *address)
@@ -95,6 +101,7 @@ static struct dso *new_dso(const struct dl_phdr_info *info)
     struct dso *dso = calloc(1, sizeof *dso + path_size);
     if (dso) {
         dso->path = memcpy(dso + 1, info->dlpi_name, path_size);
+        dso->is_new = true;
         dso_read(dso, info);
     }
     return dso;
@@ -135,6 +142,8 @@ static void list_dsos(bool some_removed)
     if (some_removed)
         map_free(&first_by_name_hash);
     dl_iterate_phdr(list_dso, &listing);
+    if (!program)
+        program = dsos;
     for (struct dso *gone = listing.old, *next = NULL; gone; gone = next) {
         next = gone->next;
         forget(gone);

@@ -1,6 +1,5 @@
 #include "attach/internal.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -8,9 +7,8 @@
 
 /* Stands between a resolver's binding and the resolver, to replace its answers with thunks. */
 struct resolver_gate {
-    struct gate gate;
+    struct callable_gate gate;
     struct binding *binding;
-    cupatch_code thunk;
 };
 
 static struct map binding_of_thunk;
@@ -21,12 +19,9 @@ static struct binding *bind_function(struct library *library, const char *symbol
 
 enum cupatch_api provider_api(const struct dso *dso)
 {
-    if (library_is_named(dso->soname, "libcuda"))
-        return CUPATCH_DRIVER_API;
-    if (library_is_named(dso->soname, "libnvrtc") || library_is_named(dso->soname, "libnvrtc.alt"))
-        return CUPATCH_NVRTC_API;
-    if (!library_is_named(dso->soname, "libcudart"))
-        return 0;
+    enum cupatch_api api = library_api(dso->soname);
+    if (api != CUPATCH_RUNTIME_API)
+        return api;
 
     /* A patched libcudart is bound through its entry points, as a static one is. */
     struct manifest manifest;
@@ -62,20 +57,12 @@ static struct binding *bind_export(struct library *library, const char *symbol)
     return address ? bind_function(library, symbol, address, false) : NULL;
 }
 
-/* The soname gives the major version, and that is all that the ABI depends on. */
-static int cudart_version(const struct dso *dso)
-{
-    const char *suffix = strstr(dso->soname, ".so.");
-    return suffix ? (int)(strtoul(suffix + strlen(".so."), NULL, 10) % 1000) * 1000 : 0;
-}
-
 void provider_attach(struct dso *dso)
 {
     enum cupatch_api api = dso->api;
     if (!api || library_of(dso))
         return;
-    struct library *library =
-        library_load(dso->path, api, api == CUPATCH_RUNTIME_API ? cudart_version(dso) : 0);
+    struct library *library = library_load(dso->path, api, library_cudart_version(dso->soname));
     if (library) {
         library->bind_export = bind_export;
         array_push(&dso->libraries, library);
@@ -100,20 +87,31 @@ static void join_launch_helper(struct binding *binding)
 
 static void bind_answer(void *context)
 {
-    const struct resolution *resolution = context;
+    struct resolution *resolution = context;
     const char *symbol = resolver_identify(resolution, provider_of(resolution->library));
     const struct binding *binding = bind_function(
         resolution->library, symbol ? symbol : resolution->name, *resolution->answer, !symbol);
+    resolution->binding = binding;
     if (binding)
         *resolution->answer = (void *)binding->thunk;
 }
 
 static struct jump resolve(struct gate *gate, struct frame *frame)
 {
+    const struct binding *resolver = ((struct resolver_gate *)gate)->binding;
+    struct resolver_ask ask = {
+        .name = (const char *)frame->integers[0],
+        .answer = (void **)frame->integers[1],
+        .version = (int)frame->integers[2],
+        .flags = frame->integers[3],
+        .status = (int *)frame->integers[4],
+    };
     struct resolution resolution;
-    int result = resolver_call(((struct resolver_gate *)gate)->binding, frame, &resolution);
+    int result = resolver_call(resolver, &ask, &resolution);
     if (resolution.answer)
         process_with_dsos(bind_answer, &resolution);
+    if (ask.name && ask.answer)
+        result = shims_resolve(resolver->symbol, &ask, result, resolution.binding);
     return machine_answer(frame, (uint32_t)result);
 }
 
@@ -121,15 +119,8 @@ static struct resolver_gate *resolver_gate_for(struct binding *binding)
 {
     static struct map gates;
     struct resolver_gate *gate = map_get(&gates, (uintptr_t)binding);
-    if (gate)
-        return gate;
-
-    dispatch_slot *slot = NULL;
-    cupatch_code thunk = machine_new_thunk(&slot);
-    gate = thunk ? malloc(sizeof *gate) : NULL;
-    if (gate) {
-        *gate = (struct resolver_gate){{machine_gate, resolve}, binding, thunk};
-        *slot = gate;
+    if (!gate && (gate = gate_new(sizeof *gate, resolve))) {
+        gate->binding = binding;
         map_put(&gates, (uintptr_t)binding, gate);
     }
     return gate;
@@ -140,7 +131,7 @@ static void wrap_resolver(struct binding *binding)
     bool known = api_find_symbol(binding->symbol, 0) && !binding->unidentified;
     const struct resolver_gate *gate = known ? resolver_gate_for(binding) : NULL;
     if (gate)
-        binding_set_target(binding, gate->thunk);
+        binding_set_target(binding, gate->gate.thunk);
     else if (!binding->thunk)
         missed(binding->symbol, "this resolver is not known, so calls through its answers "
                                 "go unseen; a later cupatch may know it");
@@ -154,6 +145,7 @@ static struct binding *bind_function(struct library *library, const char *symbol
         if (resolver_is_named(binding->symbol))
             wrap_resolver(binding);
         join_launch_helper(binding);
+        cudart_substitute(binding);
     }
     if (!binding || !binding_thunk(binding))
         return NULL;
@@ -161,20 +153,36 @@ static struct binding *bind_function(struct library *library, const char *symbol
     return binding;
 }
 
-const void *provider_unwrap(const void *address)
+const struct binding *provider_binding(const void *thunk)
 {
-    const struct binding *binding = map_get(&binding_of_thunk, (uintptr_t)address);
-    return binding ? binding->original : address;
+    return map_get(&binding_of_thunk, (uintptr_t)thunk);
 }
 
 void *provider_wrap(const char *symbol, void *address)
 {
     const struct dso *dso = process_dso_at(address);
-    if (dso && dso->kind == DSO_INTERPOSER)
+    bool is_hook = dso && dso->hook && dso->hook->layer;
+    if (is_hook || (dso && dso->kind == DSO_INTERPOSER))
         dso = provider_exporting(symbol);
     struct library *library = dso ? library_of(dso) : NULL;
-    if (!library || library->api != api_of_name(symbol) || !dso_find(dso, symbol, NULL))
-        return address;
-    struct binding *binding = bind_function(library, symbol, address, false);
+    void *exported =
+        library && library->api == api_of_name(symbol) ? dso_find(dso, symbol, NULL) : NULL;
+    struct binding *binding =
+        exported ? bind_function(library, symbol, is_hook ? exported : address, false) : NULL;
     return binding ? (void *)binding->thunk : address;
+}
+
+void provider_pass_over(const struct dso *shim)
+{
+    struct binding *binding = NULL;
+    for (size_t cursor = 0; (binding = map_next(&binding_of_thunk, &cursor, NULL));) {
+        const struct dso *provider = binding->loaded && dso_segment(shim, binding->original)
+                                       ? provider_of(binding->library)
+                                       : NULL;
+        void *exported = provider ? dso_find(provider, binding->symbol, NULL) : NULL;
+        if (exported && binding->target == (cupatch_code)binding->original)
+            binding_set_target(binding, (cupatch_code)exported);
+        if (exported)
+            binding->original = exported;
+    }
 }

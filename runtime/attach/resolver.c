@@ -5,10 +5,6 @@
 
 #define PER_THREAD_STREAM_FLAG 2
 
-/* cuGetProcAddress_v2. The first version lacks `status`, and ignores the extra argument. */
-typedef int (*resolver_function)(const char *name, void **answer, int version, uint64_t flags,
-                                 int *status);
-
 /* Whether two symbols differ at most in their suffixes, such as _v2. */
 static bool have_one_name(const char *one, const char *other)
 {
@@ -21,16 +17,13 @@ bool resolver_is_named(const char *symbol)
     return have_one_name(symbol, "cuGetProcAddress");
 }
 
-int resolver_call(const struct binding *resolver, const struct frame *frame,
+int resolver_call(const struct binding *resolver, const struct resolver_ask *ask,
                   struct resolution *resolution)
 {
     resolver_function real = (resolver_function)resolver->original;
-    const char *name = (const char *)frame->integers[0];
-    void **answer = (void **)frame->integers[1];
-    int version = (int)frame->integers[2];
-    uint64_t flags = frame->integers[3];
-
-    int result = real(name, answer, version, flags, (int *)frame->integers[4]);
+    const char *name = ask->name;
+    void **answer = ask->answer;
+    int result = real(name, answer, ask->version, ask->flags, ask->status);
     *resolution = (struct resolution){.library = resolver->library, .name = name};
     if (result != 0 || !name || !answer || !*answer || machine_is_thunk(*answer))
         return result;
@@ -39,10 +32,10 @@ int resolver_call(const struct binding *resolver, const struct frame *frame,
     int newest = api_newest_version();
     void *older = NULL;
     resolution->answer = answer;
-    resolution->expected = api_find_resolved(name, version < newest ? version : newest,
-                                             flags & PER_THREAD_STREAM_FLAG);
-    resolution->certain =
-        version <= newest || (real(name, &older, newest, flags, NULL) == 0 && older == *answer);
+    resolution->expected = api_find_resolved(name, ask->version < newest ? ask->version : newest,
+                                             ask->flags & PER_THREAD_STREAM_FLAG);
+    resolution->certain = ask->version <= newest
+                       || (real(name, &older, newest, ask->flags, NULL) == 0 && older == *answer);
     errno = kept;
     return 0;
 }

@@ -10,6 +10,7 @@
 #define LINK_MAP_WORDS 160
 
 static const struct link_map *first_map;
+static lookup_function libc_dlsym; /* an interposer must not be asked our questions */
 
 void scope_begin(void)
 {
@@ -17,6 +18,11 @@ void scope_begin(void)
     dladdr1(&first_map, &unused, (void **)&first_map, RTLD_DL_LINKMAP);
     while (first_map && first_map->l_prev)
         first_map = first_map->l_prev;
+}
+
+bool scope_is_global(const void *handle)
+{
+    return handle == RTLD_DEFAULT || handle == first_map;
 }
 
 static const struct dso_list *needed_by(struct dso *dso)
@@ -62,6 +68,9 @@ static bool any_initial(const struct dso *from)
  * those, but they stand before one that is needed. */
 void scope_mark_initial(void)
 {
+    for (struct dso *dso = process_dsos(); dso && !libc_dlsym; dso = dso->next)
+        libc_dlsym =
+            dso->kind == DSO_IGNORED ? (lookup_function)dso_find(dso, "dlsym", NULL) : NULL;
     for (struct dso *dso = process_dsos(); dso; dso = dso->next) {
         if (dso != process_dsos() && !any_initial(dso))
             break;
@@ -85,6 +94,17 @@ struct dso *scope_root(struct dso *dso)
     }
     search_list_free(&list);
     return root;
+}
+
+bool scope_needs(struct dso *dso, bool (*is_wanted)(const struct dso *))
+{
+    struct dso_list list = {0};
+    search_list_add(&list, dso);
+    bool found = false;
+    ARRAY_EACH (listed, &list)
+        found = found || is_wanted(*listed);
+    search_list_free(&list);
+    return found;
 }
 
 /*
@@ -136,10 +156,12 @@ static struct dso *first_definer(struct dso *from, const char *name, const char 
 
 /* Only the loader knows what was opened with RTLD_GLOBAL. Unlike RTLD_DEFAULT, the program's handle
  * does not tie the library that answers to this one for good. */
-static void *find_in_global(const char *name, const char *version)
+void *scope_global(const char *name, const char *version)
 {
     void *program = dlopen(NULL, RTLD_LAZY);
-    void *address = version ? dlvsym(program, name, version) : dlsym(program, name);
+    void *address = version    ? dlvsym(program, name, version)
+                  : libc_dlsym ? libc_dlsym(program, name, NULL)
+                               : dlsym(program, name);
     dlclose(program);
     return address;
 }
@@ -158,7 +180,7 @@ void *scope_import(struct dso *importer, const char *name, const char *version,
 
     /* Inside dlopen this thread holds the loader's lock, so asking it cannot deadlock. */
     if (phase == BEFORE_CONSTRUCTORS) {
-        struct dso *global = process_dso_at(find_in_global(name, NULL));
+        struct dso *global = process_dso_at(scope_global(name, NULL));
         address = global ? dso_find(global, name, version) : NULL;
     }
     if (!address)
@@ -207,6 +229,7 @@ static void answer(void *context)
 {
     struct scope_query *query = context;
     struct dso *caller = process_dso_at(query->caller);
+    void *own = NULL;
     if (!caller)
         query->answer = query->next ? NULL : query->answer;
     else if (query->next && caller->initial)
@@ -214,7 +237,9 @@ static void answer(void *context)
     else if (query->next)
         query->answer = find_in_group(caller, true, query->name, query->version);
     else if (!caller->initial && (!query->answer || is_deep(caller)))
-        query->answer = find_in_group(caller, false, query->name, query->version) ?: query->answer;
+        own = find_in_group(caller, false, query->name, query->version);
+    if (own)
+        query->answer = own;
 }
 
 void *scope_lookup(void *handle, const void *caller, const char *name, const char *version)
@@ -224,10 +249,10 @@ void *scope_lookup(void *handle, const void *caller, const char *name, const cha
         .caller = caller,
         .name = name,
         .version = version,
-        .answer = find_in_global(name, version),
+        .answer = scope_global(name, version),
     };
     process_with_dsos(answer, &query);
-    if (query.probe && !find_in_global(query.probe, NULL))
+    if (query.probe && !scope_global(query.probe, NULL))
         query.answer = NULL;
     free(query.probe);
     return query.answer;

@@ -14,6 +14,7 @@
 static struct library *_Atomic libraries;
 static void (*_Atomic preparation)(void);
 static void (*_Atomic driver_preparation)(void);
+static void (*_Atomic chain_preparation)(const struct binding *binding, uint32_t floor);
 
 const char *binding_intern(const char *symbol)
 {
@@ -47,7 +48,7 @@ struct library *library_next(const struct library *after, enum cupatch_api api)
     return library;
 }
 
-static void for_each_binding(const struct library *library, void (*visit)(struct binding *))
+void library_each_binding(const struct library *library, void (*visit)(struct binding *))
 {
     struct binding *binding = NULL;
     for (size_t cursor = 0; (binding = map_next(&library->bindings, &cursor, NULL));) {
@@ -66,7 +67,7 @@ static void unload(struct binding *binding)
 void library_unload(struct library *library)
 {
     library->loaded = false;
-    for_each_binding(library, unload);
+    library_each_binding(library, unload);
 }
 
 /* An empty slot in a patched file falls through to the original code, which is quickest. */
@@ -75,13 +76,18 @@ static const void *straight_through(const struct binding *binding)
     return binding->thunk || binding->target != binding->original ? &binding->target : NULL;
 }
 
+bool bindings_are_wanted(void)
+{
+    return layers_first() || preparation;
+}
+
 static void reset_slot(struct binding *binding)
 {
     if (binding->slot)
-        *binding->slot = layers_first() || preparation ? &binding->gate : straight_through(binding);
+        *binding->slot = bindings_are_wanted() ? &binding->gate : straight_through(binding);
 }
 
-static void drop_chains(struct binding *binding)
+void binding_reset(struct binding *binding)
 {
     binding->chains = NULL;
     reset_slot(binding);
@@ -90,7 +96,7 @@ static void drop_chains(struct binding *binding)
 void bindings_refresh(void)
 {
     for (const struct library *library = libraries; library; library = library->next)
-        for_each_binding(library, drop_chains);
+        library_each_binding(library, binding_reset);
 }
 
 void bindings_hold(void (*prepare)(void))
@@ -102,6 +108,11 @@ void bindings_hold(void (*prepare)(void))
 void bindings_before_driver(void (*prepare)(void))
 {
     driver_preparation = prepare;
+}
+
+void bindings_before_chain(void (*prepare)(const struct binding *binding, uint32_t floor))
+{
+    chain_preparation = prepare;
 }
 
 static bool describe(struct binding *binding)
@@ -166,6 +177,8 @@ static const struct chain *first_call(struct binding *binding, uint32_t floor)
         prepare();
     if ((prepare = driver_preparation) && binding->library->api == CUPATCH_DRIVER_API)
         prepare();
+    if (chain_preparation)
+        chain_preparation(binding, floor);
 
     global_lock();
     const struct chain *chain = find_chain(binding, floor);
@@ -184,11 +197,29 @@ struct jump binding_route(struct binding *binding, uint32_t floor, struct frame 
     if (!chain)
         chain = first_call(binding, floor);
 
-    if (chain && binding->function->flags & CUPATCH_UNKNOWN)
-        dispatch_announce(chain->links, frame);
-    else if (chain)
-        return (struct jump){chain->links->run, chain->links};
-    return (struct jump){binding->target, NULL};
+    if (!chain)
+        return (struct jump){binding->target, NULL};
+    const struct link *link = chain->links;
+    if (!(binding->function->flags & CUPATCH_UNKNOWN))
+        return (struct jump){link->run, link};
+
+    /* Its arguments cannot be copied, so it jumps to the function, or to a shim that goes on
+     * through a port. */
+    dispatch_announce(link, frame);
+    while (link->observer_count > 0)
+        link = link->next;
+    return (struct jump){link->code, NULL};
+}
+
+struct jump gate_fail(const struct cupatch_function *function, struct frame *frame, int error,
+                      const char *text)
+{
+    const struct cupatch_type *result = function ? function->result : NULL;
+    if (result && result->kind == CUPATCH_STRUCT)
+        return machine_answer_zeros(frame, result->size);
+    if (result && result->kind == CUPATCH_STRING)
+        return machine_answer(frame, (uintptr_t)text);
+    return machine_answer(frame, !result || result->kind == CUPATCH_ENUM ? (uint32_t)error : 0);
 }
 
 static struct jump arrive(struct gate *gate, struct frame *frame)
@@ -206,6 +237,17 @@ struct binding *binding_find(const struct library *library, const char *interned
     struct binding *binding = map_get(&library->bindings, (uintptr_t)interned_symbol);
     while (binding && (!binding->loaded || binding->unidentified))
         binding = binding->same_symbol;
+    return binding;
+}
+
+struct binding *library_binding(struct library *library, const char *interned_symbol)
+{
+    struct binding *binding = binding_find(library, interned_symbol);
+    if (!binding && interned_symbol && library->bind_export) {
+        global_lock();
+        binding = library->bind_export(library, interned_symbol);
+        global_unlock();
+    }
     return binding;
 }
 
@@ -285,4 +327,16 @@ cupatch_code binding_thunk(struct binding *binding)
                 binding->library->name, binding->symbol);
     }
     return binding->thunk;
+}
+
+void *gate_new(size_t size, struct jump (*decide)(struct gate *gate, struct frame *frame))
+{
+    dispatch_slot *slot = NULL;
+    cupatch_code thunk = machine_new_thunk(&slot);
+    struct callable_gate *gate = thunk ? calloc(1, size) : NULL;
+    if (gate) {
+        *gate = (struct callable_gate){{machine_gate, decide}, thunk};
+        *slot = gate;
+    }
+    return gate;
 }

@@ -45,7 +45,8 @@ static void append(struct chain *chain, struct link link)
 
 static void append_hook(struct chain *chain, struct binding *binding, struct layer *layer)
 {
-    const struct hook *hook = layer_find_hook(layer, binding->function, binding->library->version);
+    const struct hook *hook = layer_find_hook(layer, binding->function, binding->library->version,
+                                              !binding->unidentified);
     if (!hook)
         return;
     bool is_work = work_kind_of(binding->function) != 0;

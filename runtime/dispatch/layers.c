@@ -92,13 +92,15 @@ static bool has_name(const struct hook *hook, const char *name)
     return strncmp(hook->symbol, name, length) == 0 && name[length] == '\0';
 }
 
+/* A shim needs no signature to stand in for the very symbol that it defines. */
 static bool has_signature(const struct hook *hook, const struct cupatch_function *function,
-                          int version)
+                          int version, bool is_exact)
 {
     const struct cupatch_function *declared =
         api_find_symbol(hook->symbol, hook->cuda_version ? hook->cuda_version : version);
-    return declared && !(function->flags & CUPATCH_UNKNOWN)
-        && declared->signature == function->signature;
+    if (function->flags & CUPATCH_UNKNOWN)
+        return hook->port && is_exact && strcmp(hook->symbol, function->symbol) == 0;
+    return declared && declared->signature == function->signature;
 }
 
 static void report_mismatch(const struct layer *layer, struct hook *hook,
@@ -119,7 +121,7 @@ static void report_mismatch(const struct layer *layer, struct hook *hook,
 }
 
 const struct hook *layer_find_hook(struct layer *layer, const struct cupatch_function *function,
-                                   int version)
+                                   int version, bool is_exact)
 {
     struct hook *best = NULL;
     struct hook *misfit = NULL;
@@ -127,7 +129,7 @@ const struct hook *layer_find_hook(struct layer *layer, const struct cupatch_fun
     ARRAY_EACH (hook, &layer->hooks) {
         if (!has_name(hook, function->name))
             continue;
-        if (!has_signature(hook, function, version))
+        if (!has_signature(hook, function, version, is_exact))
             misfit = hook;
         else if (!best || strcmp(hook->symbol, function->symbol) == 0)
             best = hook;

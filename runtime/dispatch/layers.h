@@ -13,8 +13,9 @@
 struct hook {
     const char *symbol;
     cupatch_code code;
-    int cuda_version;        /* of its headers; 0 for a shim, which does not say */
+    const void *function;    /* a shim's, which `code` is or leads to */
     const struct gate *port; /* for a shim */
+    int cuda_version;        /* of its headers; 0 for a shim, which does not say */
     bool mismatch_reported;
 };
 
@@ -51,9 +52,10 @@ bool layers_add_built_in(struct observer observer);
 
 /*
  * The layer's hook for a function that a library of `version` provides: one for that very symbol,
- * else one for a twin with its signature. If only the name fits, it says so, once.
+ * else one for a twin with its signature. If only the name fits, it says so, once. `is_exact` is
+ * false for a function that may be any version of its symbol.
  */
 const struct hook *layer_find_hook(struct layer *layer, const struct cupatch_function *function,
-                                   int version);
+                                   int version, bool is_exact);
 
 #endif

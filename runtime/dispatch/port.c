@@ -56,14 +56,7 @@ static const char *spelling(struct port *port, const struct library *library)
 
 static struct binding *binding_in(struct port *port, struct library *library)
 {
-    const char *symbol = spelling(port, library);
-    struct binding *binding = binding_find(library, symbol);
-    if (!binding && symbol && library->bind_export) {
-        global_lock();
-        binding = library->bind_export(library, symbol);
-        global_unlock();
-    }
-    return binding;
+    return library_binding(library, spelling(port, library));
 }
 
 struct binding *port_binding(struct port *port)
@@ -90,11 +83,8 @@ static struct jump refuse(struct port *port, struct frame *frame)
                 "the call fails",
                 port->symbol, providers[port->api]);
 
-    const struct cupatch_function *function = api_find_symbol(port->symbol, api_newest_version());
-    uint32_t kind = function && function->result ? function->result->kind : CUPATCH_ENUM;
-    if (kind == CUPATCH_STRING)
-        return machine_answer(frame, (uintptr_t) "no CUDA runtime is loaded");
-    return machine_answer(frame, kind == CUPATCH_ENUM ? NOT_INITIALIZED : 0);
+    return gate_fail(api_find_symbol(port->symbol, api_newest_version()), frame, NOT_INITIALIZED,
+                     "no CUDA runtime is loaded");
 }
 
 static struct jump start_call(struct gate *gate, struct frame *frame)

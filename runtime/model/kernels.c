@@ -111,6 +111,13 @@ const char *kernel_known_name(const void *handle)
     return kernel ? kernel->name : map_get(&stub_names, (uintptr_t)handle);
 }
 
+const void *kernel_stub(const void *handle)
+{
+    const struct kernel *kernel = object_of(KIND_KERNEL, handle);
+    const void *stub = kernel ? kernel->stub : NULL;
+    return stub ? stub : handle;
+}
+
 const char *kernel_display_name(const char *name)
 {
     const char *display = map_get(&display_names, (uintptr_t)name);
@@ -298,6 +305,10 @@ static void name_after_stub(const struct cupatch_call *call, bool is_library_ker
 void stub_kernel_got(struct cupatch_call *call)
 {
     name_after_stub(call, true);
+    bool is_helper = call->function->flags & CUPATCH_HELPER && call_succeeded(call);
+    struct kernel *kernel = is_helper ? object_of(KIND_KERNEL, output_argument(call, 0)) : NULL;
+    if (kernel)
+        kernel->stub = pointer_argument(call, 1);
 }
 
 void stub_function_got(struct cupatch_call *call)

@@ -155,6 +155,7 @@ struct kernel {
     const char *_Atomic name; /* mangled. Equal names are one pointer, which lasts. */
     _Atomic uint64_t checked; /* 0 if its end will be seen; else when the name was last true */
     bool is_library_kernel;
+    const void *_Atomic stub; /* the host function whose <<<>>> launches it by this handle */
     struct kernel *_Atomic library_kernel;
     struct module *_Atomic module; /* NULL until known */
     struct parameter_layout *_Atomic parameters;
@@ -169,6 +170,9 @@ struct kernel *kernel_of_handle(void *handle);
 /* For any handle, or a host function that stands for a kernel in cudart's calls. It asks nothing,
  * so the name may be NULL or out of date. */
 const char *kernel_known_name(const void *handle);
+
+/* The host function that a <<<>>> has exchanged for this handle; any other handle as it is. */
+const void *kernel_stub(const void *handle);
 
 /* These ask the driver once, and give NULL if it cannot tell. */
 struct kernel *kernel_function(struct kernel *kernel, struct context *context);

@@ -60,8 +60,9 @@ struct tool {
     /* The child has none of its parent's objects. */
     void (*after_fork)(void);
     void (*summary)(struct summary *summary);
-    bool calls_only; /* it needs no objects but kernels' names */
-    bool stays;      /* it leaves code on the device, so only the exit stops it */
+    bool calls_only;   /* it needs no objects but kernels' names */
+    bool needs_driver; /* it can do nothing with cudart's calls alone */
+    bool stays;        /* it leaves code on the device, so only the exit stops it */
 
     /* Calls: any that an observer wants, at its place; or by meaning, below the hooks. Those are
      * the driver's and NVRTC's, and cudart's with TRAIT_CUDART_ONLY. */

@@ -60,6 +60,7 @@ static const struct {
     const char *summary;
     enum value_kind kind;
 } table[SETTING_COUNT] = {
+    [SETTING_CUDART] = {PREFIX "CUDART", NULL, "a library that replaces cudart", VALUE_LIBRARY},
     [SETTING_DEBUG_INFO] = {PREFIX "DEBUG_INFO", check_debug_info,
                             "lines or full: debug run-time compiled kernels", VALUE_KEYWORD},
     [SETTING_DEVICE_HEAP] = {PREFIX "DEVICE_HEAP", check_device_heap,

@@ -6,6 +6,7 @@
 #include "summary/summary.h"
 
 enum setting {
+    SETTING_CUDART,
     SETTING_DEBUG_INFO,
     SETTING_DEVICE_HEAP,
     SETTING_DEVICE_MALLOC,
@@ -31,6 +32,7 @@ enum value_kind {
     VALUE_LIBRARIES, /* separated by ':' */
     /* "off" turns these off. */
     VALUE_KEYWORD,
+    VALUE_LIBRARY,
     VALUE_OUTPUT,
     VALUE_OUTPUT_FOLDER,
     VALUE_INPUT_FILE,   /* or a keyword, which has neither '/' nor '.' */

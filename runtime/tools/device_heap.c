@@ -85,6 +85,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
 
 const struct tool device_heap_tool = {
     .setting = SETTING_DEVICE_HEAP,
+    .needs_driver = true,
     .start = start,
     .calls = &calls,
     .context_created = context_created,

@@ -58,6 +58,7 @@ static void stop(void)
 
 const struct tool limit_tool = {
     .setting = SETTING_MEMORY_LIMIT,
+    .needs_driver = true,
     .start = start,
     .stop = stop,
     .observer = {.place = CUPATCH_INSIDE, .wants = warn_of_unknown},

@@ -134,26 +134,6 @@ def test_a_cached_pointer_works_outside_any_call(tmp_path):
     assert run(patch(app, tmp_path, "--hook", shim)).stdout == "99001"
 
 
-def test_a_shims_own_dlsym_and_resolver_are_passed_over_with_a_note(tmp_path):
-    lookups = """
-        void *dlsym(void *handle, const char *name) {
-            void *(*libc)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-            return strcmp(name, "cuLaunchKernel") ? libc(handle, name) : (void *)cuLaunchKernel;
-        }
-        CUresult cuGetProcAddress_v2(const char *n, void **f, int v, uint64_t flags,
-                                     CUdriverProcAddressQueryResult *s) { abort(); }
-    """
-    find = """((void *(*)(void *, const char *))dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"))
-              (RTLD_NEXT, "cuLaunchKernel")"""
-    shim = launch_shim(find=find, extra=lookups)
-    result = run(patch(driver_program(RESOLVED_LAUNCHES), tmp_path, "--hook", shim))
-    assert result.stdout == "shim\nshim\n"
-    (note,) = result.stderr.splitlines()
-    assert "dlsym" in note
-    assert "cuGetProcAddress_v2" in note
-    assert "passed over" in note
-
-
 def test_a_shim_can_tell_which_functions_the_driver_lacks(tmp_path):
     source = """
         CUresult cuInit(unsigned flags) {
@@ -165,10 +145,10 @@ def test_a_shim_can_tell_which_functions_the_driver_lacks(tmp_path):
     assert run(app).stdout == "0 1"
 
 
-def test_a_shim_that_is_preloaded_too_is_refused(tmp_path):
-    app, shim = patch(driver_program(RESOLVED_LAUNCHES), tmp_path), launch_shim()
-    result = run(app, env={"LD_PRELOAD": shim, "CUPATCH_HOOKS": shim}, status=2)
-    assert "take it out of LD_PRELOAD" in result.stderr
+def test_the_programs_own_driver_is_refused_as_a_hook(tmp_path):
+    app = patch(driver_program(RESOLVED_LAUNCHES), tmp_path)
+    result = run(app, env={"CUPATCH_HOOKS": driver_flags()[1]}, status=2)
+    assert "it is the program's own libcuda.so.1" in result.stderr
 
 
 def test_a_stored_shim_that_is_listed_too_runs_once(tmp_path):

@@ -108,7 +108,7 @@ def test_a_library_without_start_files_is_followed_from_the_first_lookup_and_nam
         ((void (*)(void))dlsym(dlopen(argv[1], RTLD_NOW), "work"))();
     """)
     seen = observe(patch(app, tmp_path), bare)
-    assert "libbare.so: it was running before" in seen.stderr
+    assert "libbare.so: its constructors ran before" in seen.stderr
     assert seen.counts["cuDriverGetVersion"] == 1
 
 

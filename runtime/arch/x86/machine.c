@@ -1,6 +1,7 @@
 #include "arch/machine.h"
 
 #include <assert.h>
+#include <string.h>
 
 static_assert(offsetof(struct frame, integers) == FRAME_INTEGERS, "");
 static_assert(offsetof(struct frame, floats) == FRAME_FLOATS, "");
@@ -49,4 +50,9 @@ struct jump machine_answer(struct frame *frame, uint64_t result)
 {
     frame->integers[0] = result;
     return (struct jump){(cupatch_code)first_argument, NULL};
+}
+
+struct jump machine_answer_zeros(struct frame *frame, size_t size)
+{
+    return machine_answer(frame, (uintptr_t)memset((void *)frame->integers[0], 0, size));
 }

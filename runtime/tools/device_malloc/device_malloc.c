@@ -93,6 +93,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
 
 const struct tool device_malloc_tool = {
     .setting = SETTING_DEVICE_MALLOC,
+    .needs_driver = true,
     .start = start,
     .stop = stop,
     .after_fork = contexts_forget_parent,

@@ -166,6 +166,7 @@ static void after_fork(void)
 
 const struct tool gpu_time_tool = {
     .setting = SETTING_GPU_TIME,
+    .needs_driver = true,
     .start = start,
     .stop = stop,
     .after_fork = after_fork,

@@ -280,6 +280,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
 
 const struct tool record_tool = {
     .setting = SETTING_RECORD,
+    .needs_driver = true,
     .start = start,
     .stop = stop,
     .after_fork = after_fork,

@@ -32,6 +32,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
 
 const struct tool swap_tool = {
     .setting = SETTING_SWAP,
+    .needs_driver = true,
     .start = start,
     .after_fork = after_fork,
     .stays = true,

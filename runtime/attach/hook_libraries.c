@@ -1,0 +1,143 @@
+/*
+ * The libraries that cupatch loads for the user, and that there is one copy of each. The program
+ * may have loaded the same library itself, or may open it later to turn a switch. A stored one is
+ * a copy under another name, which the loader would take for a second library.
+ */
+#include "attach/internal.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/lock.h"
+#include "format/library_names.h"
+
+static struct hook_library *_Atomic first;
+static _Thread_local struct hook_library *opening;
+
+struct hook_library *hook_libraries(void)
+{
+    return first;
+}
+
+static void join(struct hook_library *library, struct dso *dso)
+{
+    library->dso = dso;
+    library->is_shim = library->layer && !dso_find(dso, CUPATCH_ENTRY_POINT, NULL);
+    dso->hook = library;
+    struct hook_library *_Atomic *place = &first;
+    while (*place)
+        place = &(*place)->next;
+    *place = library;
+}
+
+/* A hook library must be known before its constructors, where shims look up what they call. */
+void hook_library_recognize(struct dso *dso)
+{
+    const char *name = opening && strchr(opening->path, '/') ? dso->path : basename(dso->path);
+    if (opening && !opening->dso && strcmp(name, opening->path) == 0)
+        join(opening, dso);
+}
+
+/* A stored library is called STEM-HASH.so, after the STEM.so that it is a copy of. */
+static bool is_named_after(const char *stored, const char *original)
+{
+    char stem[NAME_MAX + 1];
+    const char *name = basename(original);
+    const char *end = strstr(name, ".so");
+    snprintf(stem, sizeof stem, "%.*s", end ? (int)(end - name) : NAME_MAX, name);
+    return library_is_named(basename(stored), stem) && basename(stored)[strlen(stem)] == '-';
+}
+
+bool hook_library_is_repeated(const char *path)
+{
+    const struct hook_library *library = first;
+    while (library
+           && !(is_named_after(path, library->path) && files_are_equal(library->path, path)))
+        library = library->next;
+    return library != NULL;
+}
+
+static void prefer_loaded_copy(void *context)
+{
+    struct hook_library *library = context;
+    const struct dso *dso = strchr(library->path, '/') ? process_dsos() : NULL;
+    while (dso
+           && (dso->hook || dso->kind == DSO_IGNORED || !files_are_equal(dso->path, library->path)))
+        dso = dso->next;
+    library->path = strdup(dso ? dso->path : library->path);
+}
+
+struct hook_opening {
+    struct hook_library *library;
+    const struct link_map *map;
+    struct error *error;
+    bool refused;
+};
+
+static void take_dso(void *context)
+{
+    struct hook_opening *it = context;
+    struct dso *dso = process_dso_at(it->map->l_ld);
+    if (!dso || dso->hook)
+        return;
+    it->refused = (dso->api && it->library->layer) || dso->kind == DSO_IGNORED;
+    if (it->refused) {
+        error_format(it->error, "it is the program's own %s, so it cannot be a hook too",
+                     dso->soname);
+        return;
+    }
+    join(it->library, dso);
+    if (it->library->layer)
+        dso->kind = DSO_CALLER;
+}
+
+bool hook_library_open(const char *path, struct layer *layer, struct hook_library **opened,
+                       struct error *error)
+{
+    struct hook_library *library = malloc(sizeof *library);
+    if (library) {
+        *library = (struct hook_library){.path = path, .layer = layer};
+        process_with_dsos(prefer_loaded_copy, library);
+    }
+    if (!library || !library->path) {
+        free(library);
+        return error_set(error, "out of memory");
+    }
+
+    opening = library;
+    struct hook_opening it = {library, hook_file_open(library->path, layer != NULL, error), error,
+                              false};
+    if (it.map)
+        process_with_dsos(take_dso, &it);
+    opening = NULL;
+
+    *opened = library->dso ? library : NULL;
+    if (!*opened) {
+        free((void *)library->path);
+        free(library);
+    }
+    return it.map && !it.refused;
+}
+
+/* A bare name is searched for in ways that depend on the caller, so there the name must decide. */
+const char *hook_library_in_place_of(const char *path)
+{
+    bool is_bare = !strchr(path, '/');
+    for (const struct hook_library *library = first; library; library = library->next) {
+        bool is_namesake = is_named_after(library->path, path);
+        if (is_bare ? is_namesake && !library_api(path) : files_are_equal(path, library->dso->path))
+            return library->dso->path;
+    }
+    return path;
+}
+
+void hook_library_check_second_copy(const struct dso *dso)
+{
+    for (const struct hook_library *library = first; library; library = library->next) {
+        if (!dso->hook && !dso->api && is_named_after(library->path, dso->path))
+            missed(dso->path, "the program has loaded it beside the hook of that name, and the two "
+                              "share no state; store this very file, or name it in CUPATCH_HOOKS");
+    }
+}
