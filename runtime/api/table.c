@@ -112,14 +112,24 @@ const struct cupatch_function *api_find_resolved(const char *name, int version, 
     return chosen ? unpack_row(chosen->row) : NULL;
 }
 
-int api_resolving_version(const struct cupatch_function *function)
+int api_sole_version(const struct cupatch_function *function)
 {
+    const int first_resolver = 11030;
+    int version = 0;
+    bool has_rival = false;
     size_t first = lower_bound(function->name, answer_name, PACKED_ANSWER_COUNT);
     for (size_t i = first; is_text(answer_name(i), function->name); i++) {
-        if (is_text(row_symbol(packed_answers[i].row), function->symbol))
-            return packed_answers[i].version;
+        const struct packed_answer *answer = &packed_answers[i];
+        if (packed_rows[answer->row].flags & CUPATCH_PER_THREAD)
+            continue;
+        if (answer->version <= first_resolver)
+            has_rival = false;
+        if (is_text(row_symbol(answer->row), function->symbol))
+            version = answer->version;
+        else
+            has_rival = true;
     }
-    return 0;
+    return has_rival ? 0 : version;
 }
 
 uint32_t api_traits_of(const char *name, enum meaning *meaning)

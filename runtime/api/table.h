@@ -28,8 +28,9 @@ const struct cupatch_function *api_find_symbol(const char *symbol, int version);
 /* What cuGetProcAddress answers for these arguments, going by the tables. NULL if nothing. */
 const struct cupatch_function *api_find_resolved(const char *name, int version, bool per_thread);
 
-/* The first version for which it answers with this function; 0 if it never does. */
-int api_resolving_version(const struct cupatch_function *function);
+/* A version for which it answers with this function, if no CUDA that has a resolver means another
+ * function by that name; else 0. */
+int api_sole_version(const struct cupatch_function *function);
 
 /* The stand-in, flagged CUPATCH_UNKNOWN, for a symbol with no row. NULL when out of memory. */
 const struct cupatch_function *api_unknown(enum cupatch_api api, const char *symbol);

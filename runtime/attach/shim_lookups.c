@@ -103,19 +103,36 @@ static bool are_interchangeable(const char *one, const char *other, int version)
         || (a && b && a->signature == b->signature && strcmp(a->name, b->name) == 0);
 }
 
-/* What the program is handed counts for more than an export, since a preloaded shim would get the
- * program's calls there. What only cupatch asked for counts for less. */
-static bool is_news(const struct hook_library *shim, const struct binding *binding, void *wrapper,
-                    bool for_program)
+/* The shim's hook that is this function, or that is for this symbol; NULL if it has none. */
+static const struct hook *hook_with(const struct hook_library *shim, const void *function,
+                                    const char *symbol)
 {
     ARRAY_EACH (hook, &shim->layer->hooks) {
-        bool is_same = hook->function == wrapper;
-        if (is_same
-            && are_interchangeable(hook->symbol, binding->symbol, binding->library->version))
-            return false;
-        if (!for_program && (is_same || hook->symbol == binding->symbol))
-            return false;
+        if (function ? hook->function == function : hook->symbol == symbol)
+            return hook;
     }
+    return NULL;
+}
+
+/*
+ * Puts a wrapper in the binding's chain. False if it is known to have another signature, and so
+ * must not get the calls of those who did not ask the shim. What the program is handed takes the
+ * place of an export, since a preloaded shim would get the program's calls there.
+ */
+static bool join_chain(struct hook_library *shim, const struct binding *binding, void *wrapper,
+                       bool for_program)
+{
+    if (resolver_is_named(binding->symbol)) {
+        *shim_resolver(shim, binding->symbol) = wrapper;
+        return true;
+    }
+    const struct hook *own = hook_with(shim, NULL, binding->symbol);
+    const struct hook *same =
+        own && own->function == wrapper ? own : hook_with(shim, wrapper, NULL);
+    if (same)
+        return are_interchangeable(same->symbol, binding->symbol, binding->library->version);
+    if ((for_program || !own) && shim_add_function(shim, binding->symbol, wrapper))
+        bindings_refresh();
     return true;
 }
 
@@ -141,20 +158,16 @@ static void *take_answer(struct hook_library *shim, const struct shim_query *que
     global_lock();
     bool is_wrapper = answer && answer != query->given && !is_port(shim, query->symbol, answer)
                    && !(binding && answer == binding->original);
-    if (binding && is_wrapper) {
-        const struct binding *plain = query->how == ASKED_RESOLVER ? plain_form(binding) : NULL;
-        if (plain)
-            note_asked(shim, plain->symbol, HANDED_OUT);
-        if (resolver_is_named(binding->symbol))
-            *shim_resolver(shim, binding->symbol) = answer;
-        else if (is_news(shim, binding, answer, query->for_program)
-                 && shim_add_function(shim, binding->symbol, answer))
-            bindings_refresh();
-    }
+    bool has_joined =
+        binding && is_wrapper && join_chain(shim, binding, answer, query->for_program);
+    const struct binding *plain =
+        has_joined && query->how == ASKED_RESOLVER ? plain_form(binding) : NULL;
+    if (plain)
+        note_asked(shim, plain->symbol, HANDED_OUT);
     if (binding)
         note_asked(shim, binding->symbol, is_wrapper ? HANDED_OUT : query->how);
     global_unlock();
-    return answer && (binding || !is_wrapper) ? query->given : answer;
+    return answer && (has_joined || !is_wrapper) ? query->given : answer;
 }
 
 static void *ask_dlsym(struct hook_library *shim, void *handle, const struct shim_query *query)
@@ -239,7 +252,7 @@ static void offer_to_resolver(struct hook_library *shim, const struct binding *b
     if (!binding || !resolver || was_asked(shim, binding->symbol, ASKED_RESOLVER))
         return;
     const struct cupatch_function *function = api_find_symbol(binding->symbol, 0);
-    int version = function ? api_resolving_version(function) : 0;
+    int version = function ? api_sole_version(function) : 0;
     void *answer = NULL;
     int status = 0;
     if (version == 0
@@ -252,7 +265,8 @@ static void offer_to_resolver(struct hook_library *shim, const struct binding *b
                 answer);
 }
 
-/* A resolver is asked for the plain form alone: a shim keeps one real function for each name. */
+/* A resolver is asked for the plain form alone, and not for a name with several versions in use:
+ * many shims keep one wrapper and one real function for each name. */
 void shims_offer(const struct binding *binding, uint32_t floor)
 {
     bool is_driver = binding->library->api == CUPATCH_DRIVER_API;

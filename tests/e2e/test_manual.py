@@ -21,7 +21,9 @@ from support import (
     toolkit,
 )
 from support.manual import example_with, first_example
-from support.snippets import LAUNCH, LOAD_KERNEL, driver_program, program
+from support.programs import cuda_program
+from support.snippets import LAUNCH, LOAD_KERNEL, driver_program, library, program
+from support.stand_in import stand_in_cudart
 from support.traces import totals
 
 START = """
@@ -200,3 +202,21 @@ def test_each_allocator_meets_the_programs_module_and_the_heap_grows(tmp_path):
     assert re.findall(r"device malloc \((\w+)\)", result.stderr) == ["stats", "pool"]
     assert result.stderr.count("the module of take cannot be rebound") == 3
     assert result.stdout.split() == ["8", "8", "8", "1024"]
+
+
+def test_a_shim_works_stored_and_also_preloaded(tmp_path):
+    shim = library("libshim.so", 'CUresult cuInit(unsigned flags) { return !puts("shim"); }')
+    shutil.copy(shim, tmp_path)
+    shutil.copy(driver_program(START), tmp_path / "app")
+    assert run_example("shims.md", tmp_path).stdout.endswith("\nshim\n")
+    preloading = example_with("shims.md", "LD_PRELOAD=")
+    assert run("bash", "-ec", preloading, cwd=tmp_path).stdout == "shim\n"
+
+
+@pytest.mark.toolkit
+def test_another_cudart_runs_an_nvcc_program(tmp_path):
+    shutil.copy(stand_in_cudart(), tmp_path / "libother.so")
+    shutil.copy(cuda_program("running_sum"), tmp_path / "app")
+    result = run_example("cudart.md", tmp_path)
+    assert result.stdout.endswith("which is right\n")
+    assert "cudaLaunchKernel(add(float**, float)<<<1, 1>>>, stream=0)" in result.stderr

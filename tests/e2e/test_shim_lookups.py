@@ -152,6 +152,26 @@ def test_a_wrapper_from_a_resolver_continues_in_the_twin_that_was_called(tmp_pat
     assert waits == ["cuStreamSynchronize_ptsz", "cuStreamSynchronize"] * 2
 
 
+@pytest.mark.parametrize("linkage", ["static", ""], ids=["hidden", "exported"])
+def test_a_wrapper_of_another_version_gets_only_the_calls_that_asked_for_it(tmp_path, linkage):
+    source = f"""
+        {linkage} CUresult {"wrapper" if linkage else "cuCtxSynchronize"}(void) {{ return 7; }}
+        CUresult cuGetProcAddress_v2(const char *name, void **answer, int version, uint64_t flags,
+                                     CUdriverProcAddressQueryResult *status) {{
+            *answer = {"wrapper" if linkage else "cuCtxSynchronize"};
+            return strcmp(name, "cuCtxSynchronize") != 0;
+        }}
+    """
+    app = driver_program(f"""
+        int (*sync)(void *), version = {12000 if linkage else 13000};
+        cuGetProcAddress_v2("cuCtxSynchronize", (void **)&sync, version, 0, 0);
+        printf("%d %d", sync(NULL), cuCtxSynchronize_v2(NULL));
+    """)
+    naive = library("naive.so", source)
+    hooked = run(patch(app, tmp_path, "--hook", naive))
+    assert hooked.stdout == run(app, env={"LD_PRELOAD": naive}).stdout == "7 0"
+
+
 def test_a_shim_may_hide_add_or_replace_what_is_looked_up(tmp_path):
     source = """
         static int seven(void) { return 7; }

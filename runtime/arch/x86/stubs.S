@@ -264,7 +264,7 @@ FUNCTION machine_call_last
 END machine_call_last
 
 /*
- * Assembled in advance, so that no memory is ever made executable at run time.
+ * Assembled in advance, so that no memory is made executable at run time.
  *
  * A library such as UCX writes a jump of up to 14 bytes over the function that dlsym gave it, and
  * moves the instructions that were there. So a thunk starts with some that any such code can move.
