@@ -31,12 +31,18 @@ void cudart_expect(void)
     expected = true;
 }
 
-/* As the library has it, else as the program's cudart does. */
-static const struct cupatch_function *offered_as(const char *symbol, const struct library *library)
+/* The export, if it has the signature of `wanted`, which may be NULL. One that the tables lack for
+ * the library's version is taken to be as in the program's. */
+static struct cudart_export export_named(const struct library *library, const char *symbol,
+                                         const struct cupatch_function *wanted)
 {
+    void *address = dso_find(replacement, symbol, NULL);
     const struct cupatch_function *function =
-        own_version ? api_find_symbol(symbol, own_version) : NULL;
-    return function ? function : api_find_symbol(symbol, library->version);
+        address && own_version ? api_find_symbol(symbol, own_version) : NULL;
+    if (address && !function)
+        function = api_find_symbol(symbol, library->version);
+    bool fits = function && (!wanted || function->signature == wanted->signature);
+    return (struct cudart_export){fits ? address : NULL, fits ? function : NULL};
 }
 
 /*
@@ -49,19 +55,18 @@ static struct cudart_export find_export(const struct library *library, const cha
     if (!wanted || wanted->flags & CUPATCH_UNKNOWN)
         return (struct cudart_export){dso_find(replacement, symbol, NULL), NULL};
 
-    const char *versions[] = {symbol + strlen(wanted->name), "", "_v2", "_v3"};
-    const char *twin = wanted->flags & CUPATCH_PER_THREAD ? strrchr(symbol, '_') : "";
-    for (size_t i = 0; i < 2 * COUNT_OF(versions) - 1; i++) {
-        char name[128];
-        size_t version = i < COUNT_OF(versions) ? i : i - COUNT_OF(versions) + 1;
-        snprintf(name, sizeof name, "%s%s%s", wanted->name, versions[version],
-                 i > 0 && i < COUNT_OF(versions) ? twin : "");
-        struct cudart_export found = {dso_find(replacement, name, NULL), NULL};
-        found.function = found.address ? offered_as(name, library) : NULL;
-        if (found.function && (any || found.function->signature == wanted->signature))
-            return found;
+    bool is_twin = wanted->flags & CUPATCH_PER_THREAD;
+    const char *streams[] = {is_twin ? strrchr(symbol, '_') : "", ""};
+    static const char *const versions[] = {"", "_v2", "_v3"};
+    struct cudart_export found = export_named(library, symbol, any ? NULL : wanted);
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        for (size_t j = 0; !found.address && j < COUNT_OF(versions); j++) {
+            char name[128];
+            snprintf(name, sizeof name, "%s%s%s", wanted->name, versions[j], streams[i]);
+            found = export_named(library, name, any ? NULL : wanted);
+        }
     }
-    return (struct cudart_export){0};
+    return found;
 }
 
 static void report_lack(const struct binding *binding)
