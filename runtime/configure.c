@@ -170,6 +170,7 @@ static void reject(const struct error *error)
 static void start_model(void)
 {
     static bool started;
+    hooks_name_stubs(kernel_stub);
     if (!started && !model_start(built_in_tools, host_resolve_below))
         message("out of memory; the tools may miss calls");
     started = true;
@@ -216,7 +217,6 @@ static void load_hook(const char *path)
 {
     struct error error;
     start_model();
-    hooks_name_stubs(kernel_stub);
     if (!is_trusted(path, &error) || !hooks_load(path, &host, &error))
         reject(&error);
 }

@@ -121,7 +121,7 @@ static bool add_hook(struct bundler *bundler, const char *path, struct path *nam
         add_library(bundler, path, &(struct library_use){"--hook", serves_as_hook}, name, &serves);
     if (!serves)
         lines_add(bundler->warnings,
-                  "%s: it exports no CUDA function and no CUPATCH_HOOK, so no call will reach "
+                  "%s: it exports no CUDA function and no CUPATCH_HOOK, so no CUDA call will reach "
                   "it; in C++, a shim's functions need extern \"C\"",
                   path);
     return done;

@@ -53,10 +53,10 @@ static void attach_dsos(enum load_phase phase)
         }
     }
     for (struct dso *dso = program; dso; dso = dso->next) {
-        if (!dso->followed) {
+        if (dso->is_new)
             cudart_attach(dso);
+        if (!dso->followed)
             late_check(dso, phase, imports_retarget(dso, phase));
-        }
     }
     for (struct dso *dso = program; dso; dso = dso->next)
         dso->is_new = false;

@@ -52,8 +52,10 @@ void missed_report(void);
  * Without the lock, and from one thread at a time. */
 bool hooks_load(const char *path, const struct cupatch_host *host, struct error *error);
 
-/* Tells how to get from a kernel's handle back to its host stub, which is what shims know. */
-void hooks_name_stubs(const void *(*stub_of_handle)(const void *handle));
+/* The host stub, which is what shims know, that a copy of cudart has exchanged for this handle; any
+ * other handle as it is. */
+typedef const void *stub_finder(const void *handle, const void *cudart);
+void hooks_name_stubs(stub_finder *finder);
 
 /* With the lock: the cudarts that are met from now on are to be replaced. */
 void cudart_expect(void);

@@ -80,7 +80,8 @@ static void report_lack(const struct binding *binding)
         message("%s: it has no %s, so the call is not supported", name, binding->symbol);
 }
 
-/* A library may have no use for the calls that register code, and then nobody misses them. */
+/* A library may have no use for the calls that register code, and then nobody misses them. A
+ * managed variable has no address until it is registered. */
 static struct jump refuse(struct gate *gate, struct frame *frame)
 {
     static void *no_handle;
@@ -88,7 +89,8 @@ static struct jump refuse(struct gate *gate, struct frame *frame)
     const struct cupatch_function *function =
         api_find_symbol(it->binding->symbol, it->binding->library->version);
     enum meaning meaning = function ? meaning_of(function) : MEANING_UNKNOWN;
-    if (meaning == MEANING_REGISTERS || meaning == MEANING_REGISTERS_KERNEL)
+    if (meaning == MEANING_REGISTERS || meaning == MEANING_REGISTERS_KERNEL
+        || strcmp(it->binding->symbol, "__cudaRegisterVar") == 0)
         return machine_answer(
             frame, function->result->kind == CUPATCH_POINTER ? (uintptr_t)&no_handle : 1);
     if (!atomic_exchange(&it->reported, true))
@@ -172,13 +174,17 @@ static void replace_in(const struct dso *dso, const struct library *library)
     library_each_binding(library, binding_reset);
 }
 
+static bool is_cudart(const struct library *library)
+{
+    return library && library->api == CUPATCH_RUNTIME_API;
+}
+
 void cudart_attach(const struct dso *dso)
 {
     ARRAY_EACH (library, &dso->libraries) {
-        if (!*library || (*library)->api != CUPATCH_RUNTIME_API)
+        if (!is_cudart(*library))
             continue;
-        if (dso->is_new)
-            (*library)->is_replaced = expected && !dso->was_running;
+        (*library)->is_replaced = expected && !dso->was_running;
         if (replacement && (*library)->is_replaced)
             replace_in(dso, *library);
     }
@@ -187,16 +193,16 @@ void cudart_attach(const struct dso *dso)
 static void replace_loaded(void *context)
 {
     replacement = context;
-    imports_retarget_all();
+    imports_retarget(context, AFTER_CONSTRUCTORS);
     for (const struct dso *dso = process_dsos(); dso; dso = dso->next) {
-        const struct library *library = dso->libraries.count ? dso->libraries.items[0] : NULL;
-        if (!library || library->api != CUPATCH_RUNTIME_API)
-            continue;
-        if (!library->is_replaced && dso != replacement)
-            message("%s: its cudart was running before CUPATCH_CUDART came, and is not replaced; "
-                    "store the setting in the program",
-                    *dso->path ? dso->path : "the program");
-        cudart_attach(dso);
+        ARRAY_EACH (library, &dso->libraries) {
+            if (is_cudart(*library) && (*library)->is_replaced)
+                replace_in(dso, *library);
+            else if (is_cudart(*library) && dso != replacement)
+                message("%s: its cudart was running before CUPATCH_CUDART came, and is not "
+                        "replaced; store the setting in the program",
+                        *dso->path ? dso->path : "the program");
+        }
     }
 }
 

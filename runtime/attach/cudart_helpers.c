@@ -113,11 +113,13 @@ static struct jump get_properties(struct gate *gate, struct frame *frame)
 cupatch_code cudart_convert_properties(const struct cupatch_function *wanted,
                                        struct cudart_export offered)
 {
-    struct properties_gate *gate = offered.function ? gate_new(sizeof *gate, get_properties) : NULL;
-    if (!gate)
-        return NULL;
-    gate->wanted = wanted->parameters[0].type->target;
-    gate->offered = offered.function->parameters[0].type->target;
-    gate->get = offered.address;
-    return gate->gate.thunk;
+    static struct map gates; /* by `wanted` */
+    struct properties_gate *gate = map_get(&gates, (uintptr_t)wanted);
+    if (!gate && offered.function && (gate = gate_new(sizeof *gate, get_properties))) {
+        gate->wanted = wanted->parameters[0].type->target;
+        gate->offered = offered.function->parameters[0].type->target;
+        gate->get = offered.address;
+        map_put(&gates, (uintptr_t)wanted, gate);
+    }
+    return gate ? gate->gate.thunk : NULL;
 }

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/io.h"
-#include "base/lock.h"
+#include "base/text.h"
 #include "format/library_names.h"
 
 static struct hook_library *_Atomic first;
@@ -59,14 +59,29 @@ bool hook_library_is_repeated(const char *path)
     return library != NULL;
 }
 
+/* Takes over a DSO that the program has loaded. Its constructors may be still to come. */
+static bool adopt(struct hook_library *library, struct dso *dso)
+{
+    if ((dso->api && library->layer) || dso->kind == DSO_IGNORED)
+        return false;
+    join(library, dso);
+    if (library->layer) {
+        dso->kind = DSO_CALLER;
+        provider_pass_over(dso);
+    }
+    imports_retarget_all();
+    return true;
+}
+
 static void prefer_loaded_copy(void *context)
 {
     struct hook_library *library = context;
-    const struct dso *dso = strchr(library->path, '/') ? process_dsos() : NULL;
-    while (dso
-           && (dso->hook || dso->kind == DSO_IGNORED || !files_are_equal(dso->path, library->path)))
+    struct dso *dso = strchr(library->path, '/') ? process_dsos() : NULL;
+    while (dso && (dso->hook || !files_are_equal(dso->path, library->path)))
         dso = dso->next;
     library->path = strdup(dso ? dso->path : library->path);
+    if (dso && library->path)
+        adopt(library, dso);
 }
 
 struct hook_opening {
@@ -80,17 +95,10 @@ static void take_dso(void *context)
 {
     struct hook_opening *it = context;
     struct dso *dso = process_dso_at(it->map->l_ld);
-    if (!dso || dso->hook)
-        return;
-    it->refused = (dso->api && it->library->layer) || dso->kind == DSO_IGNORED;
-    if (it->refused) {
+    it->refused = dso && !dso->hook && !adopt(it->library, dso);
+    if (it->refused)
         error_format(it->error, "it is the program's own %s, so it cannot be a hook too",
                      dso->soname);
-        return;
-    }
-    join(it->library, dso);
-    if (it->library->layer)
-        dso->kind = DSO_CALLER;
 }
 
 bool hook_library_open(const char *path, struct layer *layer, struct hook_library **opened,
@@ -121,13 +129,20 @@ bool hook_library_open(const char *path, struct layer *layer, struct hook_librar
     return it.map && !it.refused;
 }
 
-/* A bare name is searched for in ways that depend on the caller, so there the name must decide. */
-const char *hook_library_in_place_of(const char *path)
+/* Whether a file has the very name that a stored shim had. The loader itself goes by sonames. */
+static bool is_namesake(const struct hook_library *library, const char *path)
 {
-    bool is_bare = !strchr(path, '/');
+    return library->is_shim && text_ends_with(path, ".so") && is_named_after(library->path, path)
+        && !library_api(basename(path));
+}
+
+/* A bare name is searched for in ways that depend on the caller, so there the name must decide. A
+ * shim that opens its own name means the library that it wraps. */
+const char *hook_library_in_place_of(const char *path, const struct hook_library *caller)
+{
     for (const struct hook_library *library = first; library; library = library->next) {
-        bool is_namesake = is_named_after(library->path, path);
-        if (is_bare ? is_namesake && !library_api(path) : files_are_equal(path, library->dso->path))
+        if (strchr(path, '/') ? files_are_equal(path, library->dso->path)
+                              : library != caller && is_namesake(library, path))
             return library->dso->path;
     }
     return path;
@@ -136,7 +151,7 @@ const char *hook_library_in_place_of(const char *path)
 void hook_library_check_second_copy(const struct dso *dso)
 {
     for (const struct hook_library *library = first; library; library = library->next) {
-        if (!dso->hook && !dso->api && is_named_after(library->path, dso->path))
+        if (!dso->hook && is_namesake(library, dso->path))
             missed(dso->path, "the program has loaded it beside the hook of that name, and the two "
                               "share no state; store this very file, or name it in CUPATCH_HOOKS");
     }

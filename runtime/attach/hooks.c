@@ -12,19 +12,18 @@ struct hook_load {
 
 static _Thread_local struct hook_load *loading;
 
-/* The program may have loaded the library itself, and then it has been taken for something else. */
 static void take_exports(void *context)
 {
     (void)context;
     struct hook_library *library = loading->library;
     library->below = (struct link){.next = &dispatch_dead_end, .floor = library->layer->rank + 1};
-    provider_pass_over(library->dso);
     imports_retarget(library->dso, AFTER_CONSTRUCTORS);
     loading->failed = !shim_take_exports(library) && !error_set(loading->error, "out of memory");
     loading->entry = (cupatch_entry)dso_find(library->dso, CUPATCH_ENTRY_POINT, NULL);
     if (!loading->entry && library->layer->hooks.count == 0 && !shim_has_lookups(library))
-        message("%s: it defines no CUDA function and no CUPATCH_HOOK, so no call will reach it",
-                library->layer->name);
+        message(
+            "%s: it defines no CUDA function and no CUPATCH_HOOK, so no CUDA call will reach it",
+            library->layer->name);
 }
 
 static void finish(void *context)
@@ -36,7 +35,8 @@ static void finish(void *context)
         array_free(&library->layer->hooks);
     else if (shim_has_lookups(library))
         bindings_before_chain(shims_offer);
-    imports_retarget_all();
+    if (library->is_shim)
+        imports_retarget_all();
     bindings_refresh();
 }
 

@@ -70,18 +70,18 @@ static void *for_cuda(struct import_pass *pass, const Elf64_Rela *relocation,
         return NULL;
 
     void *address = destination(pass, relocation, name, held);
-    if (!address && !(address = shims_replacement(name)))
-        return NULL;
-    void *wrapped = provider_wrap(name, address);
-    if (wrapped == address && address == shims_export(NULL, name))
+    void *wrapped = address ? provider_wrap(name, address) : NULL;
+    if (wrapped != address)
+        return wrapped;
+    if (address && address == shims_export(name))
         dso->followed = false; /* a preloaded shim has it, and a provider may yet come */
-    return wrapped == address && held ? NULL : wrapped;
+    return !address || !api_has_symbol(name) ? shims_replacement(name, !held) : NULL;
 }
 
 static void *for_loader(struct import_pass *pass, const Elf64_Rela *relocation, const char *name,
                         void *held)
 {
-    void *address = lookup_is_named(name) ? NULL : shims_replacement(name);
+    void *address = lookup_is_named(name) ? NULL : shims_replacement(name, false);
     if (!address)
         address = destination(pass, relocation, name, held);
     void *wrapped = address ? lookup_wrap(name, address, hook_of(pass->dso)) : NULL;
@@ -115,7 +115,7 @@ static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
         return;
     const Elf64_Sym *symbol = &dso->symbols[ELF64_R_SYM(relocation->r_info)];
     bool is_import = symbol->st_shndx == SHN_UNDEF;
-    if (!is_import && !hook_libraries())
+    if (!is_import && !dso->hook && !shims_exist())
         return;
     const char *name = dso->strings + symbol->st_name;
     void *held = NULL;
@@ -127,11 +127,13 @@ static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
     if (api_of_name(name)) {
         change = CHANGED_CUDA;
         wanted = for_cuda(pass, relocation, symbol, held);
-    } else if (lookup_is_named(name) || (lookup_opens_or_closes(name) && bindings_are_wanted())) {
+    } else if (lookup_is_named(name)
+               || (lookup_opens_or_closes(name) && (bindings_are_wanted() || hook_libraries()))) {
         change = CHANGED_LOOKUP;
         wanted = is_import || dso->hook ? for_loader(pass, relocation, name, held) : NULL;
-    } else if (!(wanted = shims_replacement(name)) && is_import) {
-        wanted = substitute_for(name);
+    } else if (is_import || !dso->hook || dso->hook->is_shim) {
+        wanted = shims_replacement(name, !held);
+        wanted = wanted || !is_import ? wanted : substitute_for(name);
     }
     if (!wanted || wanted == held)
         return;

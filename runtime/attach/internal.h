@@ -172,6 +172,7 @@ struct resolution {
 };
 
 bool resolver_is_named(const char *symbol);
+struct resolver_ask resolver_ask_of(const struct frame *frame);
 
 /* Makes the call, outside process_with_dsos, and gives its result. */
 int resolver_call(const struct binding *resolver, const struct resolver_ask *ask,
@@ -195,10 +196,13 @@ struct hook_library {
     bool is_shim;        /* it was written for LD_PRELOAD, and has no entry point of cupatch's */
     _Atomic bool started;
 
-    lookup_function dlsym;      /* its own, or NULL */
-    void *_Atomic resolvers[2]; /* its own cuGetProcAddress and cuGetProcAddress_v2 */
-    struct map asked;           /* what those have been asked, by interned symbol */
-    struct link below;          /* where a thread is while they answer */
+    lookup_function dlsym, dlvsym; /* its own, or NULL */
+    struct shim_resolver {
+        void *_Atomic own;
+        struct resolver_port *port; /* what it gets as the real one */
+    } resolvers[2];                 /* cuGetProcAddress and cuGetProcAddress_v2 */
+    struct map asked;               /* what those have been asked, by interned symbol */
+    struct link below;              /* where a thread is while they answer */
 };
 
 struct hook_library *hook_libraries(void);
@@ -222,11 +226,10 @@ void hook_library_check_second_copy(const struct dso *dso);
 bool hook_library_is_repeated(const char *path);
 
 /* What dlopen must be given for `path`, so that it finds the loaded copy of a hook library. */
-const char *hook_library_in_place_of(const char *path);
+const char *hook_library_in_place_of(const char *path, const struct hook_library *caller);
 
-/* shim_launches.c: what stands in a chain for a shim's function, which is nearly always itself. */
-cupatch_code shim_launch_adapter(const struct hook_library *shim, const struct port *port,
-                                 void *function);
+/* shim_adapters.c: what stands in a chain for a shim's function, which is nearly always itself. */
+cupatch_code shim_adapter(const struct hook_library *shim, const struct port *port, void *function);
 
 /* shim_exports.c: a shim's exports. */
 
@@ -234,26 +237,40 @@ cupatch_code shim_launch_adapter(const struct hook_library *shim, const struct p
 bool shim_take_exports(struct hook_library *shim);
 bool shim_add_function(struct hook_library *shim, const char *symbol, void *address);
 
-/* What dlsym finds in the shims that follow `after`, which may be NULL; and the function that an
- * import of `name` would lead to if they were preloaded. Call both from anywhere. */
-void *shims_export(const struct hook_library *after, const char *name);
-void *shims_replacement(const char *name);
+/* The shim's hook that is this function, or else that is for this interned symbol; or NULL. */
+const struct hook *shim_hook_with(const struct hook_library *shim, const void *function,
+                                  const char *symbol);
 
-/* shim_lookups.c: asks the shims' own dlsym and resolver. All of it runs without the lock. */
+/* The rest is what the program would find if the shims were preloaded, or NULL. The first three can
+ * be called from anywhere. */
+bool shims_exist(void);
+void *shims_export(const char *name); /* in the global scope */
 
-void *_Atomic *shim_resolver(struct hook_library *shim, const char *symbol);
+/* For an import. One that is unbound may be of a variable. */
+void *shims_replacement(const char *name, bool is_unbound);
+
+/* For RTLD_NEXT from a shim, or from the program if that is NULL. Without the lock. */
+void *shims_next(const struct hook_library *shim, const char *name, const char *version);
+
+/* shim_lookups.c: asks the shims' own dlsym and resolver. Asking is done without the lock. */
+
+/* NULL for a symbol that is neither of the two. */
+struct shim_resolver *shim_resolver(struct hook_library *shim, const char *symbol);
 bool shim_has_lookups(const struct hook_library *shim);
 
-/* The dlsym of the first shim after `after`, which may be NULL, that has one. */
-lookup_function shims_dlsym(const struct hook_library *after);
+/* What a hook library calls in place of a CUDA function; NULL when out of room. With the lock. */
+void *shim_port(struct hook_library *shim, const char *symbol);
+
+/* The dlsym or dlvsym of the first shim after `after`, which may be NULL, that has one. */
+lookup_function shims_lookup_function(const struct hook_library *after, bool versioned);
 
 /* Each has the shims reconsider a lookup that has given the thunk of `binding`, or else what is no
  * CUDA function, or nothing. */
-void *shims_look_up(void *handle, const char *symbol, void *given, const struct binding *binding);
+void *shims_look_up(void *handle, const char *symbol, const char *version, void *given);
 int shims_resolve(const char *resolver, const struct resolver_ask *ask, int result,
                   const struct binding *binding);
 
-/* Asks about a function that is about to be called, however the program found it. */
+/* Asks what has not been asked about a function, however the program has found it. */
 void shims_offer(const struct binding *binding, uint32_t floor);
 
 /* cudart_helpers.c: what cupatch does itself for a replacement cudart. */
@@ -272,7 +289,7 @@ cupatch_code cudart_configuration_helper(const struct dso *replacement, const ch
 cupatch_code cudart_convert_properties(const struct cupatch_function *wanted,
                                        struct cudart_export offered);
 
-/* cudart.c: leads the functions of a DSO's cudarts, or one that is new, to the replacement. */
+/* cudart.c: leads the functions of a new DSO's cudarts, or one new binding, to the replacement. */
 void cudart_attach(const struct dso *dso);
 void cudart_substitute(struct binding *binding);
 
@@ -307,7 +324,7 @@ bool lookup_opens_or_closes(const char *name);
 void *lookup_wrap(const char *name, void *given, struct hook_library *hook);
 
 /* What a hook library gets for `symbol`, or NULL if that is no CUDA function. */
-void *lookup_port(const struct hook_library *hook, const char *symbol);
+void *lookup_port(struct hook_library *hook, const char *symbol);
 
 /* imports.c: retargets a DSO's PLT and GOT imports of CUDA, of the loader's functions and of what
  * shims replace. It does no harm when repeated. */

@@ -50,11 +50,9 @@ static bool is_loaded(const char *symbol)
     return library != NULL;
 }
 
-void *lookup_port(const struct hook_library *hook, const char *symbol)
+void *lookup_port(struct hook_library *hook, const char *symbol)
 {
-    const struct port *port =
-        api_has_symbol(symbol) || is_loaded(symbol) ? port_get(symbol, hook->layer) : NULL;
-    return port ? (void *)port->thunk : NULL;
+    return api_has_symbol(symbol) || is_loaded(symbol) ? shim_port(hook, symbol) : NULL;
 }
 
 /* Whether a hook that looks `symbol` up should find it: not if the loaded libraries lack it. */
@@ -87,7 +85,8 @@ static struct jump answer_dlopen(struct gate *gate, struct frame *frame)
     int kept = errno;
     const char *path = (const char *)frame->integers[0];
     if (path && *path)
-        frame->integers[0] = (uintptr_t)hook_library_in_place_of(path);
+        frame->integers[0] =
+            (uintptr_t)hook_library_in_place_of(path, ((struct lookup_gate *)gate)->hook);
     errno = kept;
     return pass_on(gate);
 }
@@ -100,11 +99,23 @@ static struct jump answer_dlclose(struct gate *gate, struct frame *frame)
     return pass_on(gate);
 }
 
+/* The first definition that is not a hook library's; failing that, `address`. */
+static void *first_unhooked(const char *name, void *address)
+{
+    const struct dso *dso = process_dsos();
+    while (dso && (dso->hook || !dso_find(dso, name, NULL)))
+        dso = dso->next;
+    return dso ? dso_find(dso, name, NULL) : address;
+}
+
 static void replace(void *context)
 {
     struct lookup_result *it = context;
     struct hook_library *hook = it->lookup->hook;
     if (lookup_is_named(it->name)) {
+        /* An interposer is a part of the driver, and so stands below the hooks. */
+        if (hook && it->address && strcmp(it->name, "dlsym") == 0)
+            it->address = first_unhooked(it->name, it->address);
         it->address = it->address ? lookup_wrap(it->name, it->address, hook) : NULL;
         return;
     }
@@ -129,16 +140,6 @@ static struct jump answer_with(struct frame *frame, void *address)
     return machine_answer(frame, (uintptr_t)address);
 }
 
-/* What follows a shim is what would follow it if it were preloaded. */
-static void *find_after(const struct hook_library *shim, const char *name, const char *version)
-{
-    void *address = shims_export(shim, name);
-    if (address || shim->dso->initial)
-        return address;
-    address = scope_global(name, version);
-    return dso_segment(process_program(), address) ? NULL : address;
-}
-
 /* A name that is not CUDA's concerns only the shims. */
 static struct jump answer_other(struct gate *gate, struct frame *frame, const char *version)
 {
@@ -146,30 +147,38 @@ static struct jump answer_other(struct gate *gate, struct frame *frame, const ch
     const struct hook_library *hook = lookup->hook;
     void *handle = (void *)frame->integers[0];
     const char *name = (const char *)frame->integers[1];
+    bool is_shims = hook && hook->is_shim;
 
     /* Allocators ask RTLD_NEXT from inside the loader, where nothing else may be done. */
     if (handle != RTLD_NEXT && handle != RTLD_DEFAULT)
         process_update(AFTER_CONSTRUCTORS);
-    if (!name || !hook_libraries())
+    if (!name || !(shims_exist() || is_shims))
         return pass_on(gate);
 
-    void *address = scope_is_global(handle) ? shims_export(NULL, name) : NULL;
-    if (handle == RTLD_NEXT && hook && hook->is_shim)
-        address = find_after(hook, name, version);
+    void *address = scope_is_global(handle) ? shims_export(name) : NULL;
+    if (handle == RTLD_NEXT && (is_shims || dso_segment(process_program(), frame->caller)))
+        address = shims_next(hook, name, version);
     if (address)
         return answer_with(frame, address);
-    lookup_function own = handle == RTLD_NEXT || lookup->versioned ? NULL : shims_dlsym(hook);
+    lookup_function own =
+        handle == RTLD_NEXT ? NULL : shims_lookup_function(hook, lookup->versioned);
     return own ? (struct jump){(cupatch_code)own, NULL} : pass_on(gate);
 }
 
 static struct jump answer_dlsym(struct gate *gate, struct frame *frame)
 {
     const struct lookup_gate *lookup = (struct lookup_gate *)gate;
+    const struct hook_library *hook = lookup->hook;
     void *handle = (void *)frame->integers[0];
     const char *name = (const char *)frame->integers[1];
     const char *version = lookup->versioned ? (const char *)frame->integers[2] : NULL;
     if (!name || !(api_of_name(name) || lookup_is_named(name)))
         return answer_other(gate, frame, version);
+
+    bool is_shims = hook && hook->is_shim && api_of_name(name);
+    void *own = is_shims && scope_is_global(handle) ? dso_find(hook->dso, name, NULL) : NULL;
+    if (own)
+        return answer_with(frame, own);
 
     bool scoped = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     bool imitated = scoped && !lookup->interposed;
@@ -178,17 +187,22 @@ static struct jump answer_dlsym(struct gate *gate, struct frame *frame)
     struct lookup_result it = {lookup, frame->caller, name, found, scoped};
     process_with_dsos(replace, &it);
 
-    bool has_shims = !lookup->hook && api_of_name(name) && hook_libraries();
-    if (has_shims && !lookup->versioned)
-        it.address = shims_look_up(handle, name, it.address, provider_binding(it.address));
-    if (has_shims && !found && !it.address && scope_is_global(handle))
-        it.address = shims_export(NULL, name);
+    /* A name such as cuFileRead only looks like the driver's. */
+    bool asks_shims = !hook && api_of_name(name) && shims_exist();
+    if ((asks_shims || is_shims) && it.address == found && !api_has_symbol(name)) {
+        dlerror();
+        return answer_other(gate, frame, version);
+    }
+    if (asks_shims)
+        it.address = shims_look_up(handle, name, version, it.address);
+    if (asks_shims && !found && !it.address && scope_is_global(handle))
+        it.address = shims_export(name);
 
     /* Repeating a lookup leaves the loader's own message for dlerror. */
-    if ((imitated || has_shims) && it.address == found && !lookup->interposed)
+    if ((imitated || asks_shims) && it.address == found && !lookup->interposed)
         return pass_on(gate);
-    return scoped || has_shims ? answer_with(frame, it.address)
-                               : machine_answer(frame, (uintptr_t)it.address);
+    return scoped || asks_shims ? answer_with(frame, it.address)
+                                : machine_answer(frame, (uintptr_t)it.address);
 }
 
 /* A shim's own lookup functions are called from the gates, so a gate leads past them. */
@@ -199,11 +213,7 @@ static void *behind(const struct lookup_gate *lookups, const char *name, void *a
             address = (void *)lookup->real;
     }
     const struct dso *dso = lookup_is_named(name) ? process_dso_at(address) : NULL;
-    if (!dso || !hook_of(dso))
-        return address;
-    for (dso = process_dsos(); dso && (dso->hook || !dso_find(dso, name, NULL)); dso = dso->next)
-        continue;
-    return dso ? dso_find(dso, name, NULL) : address;
+    return dso && hook_of(dso) ? first_unhooked(name, address) : address;
 }
 
 void *lookup_wrap(const char *name, void *given, struct hook_library *hook)

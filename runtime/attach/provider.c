@@ -99,18 +99,12 @@ static void bind_answer(void *context)
 static struct jump resolve(struct gate *gate, struct frame *frame)
 {
     const struct binding *resolver = ((struct resolver_gate *)gate)->binding;
-    struct resolver_ask ask = {
-        .name = (const char *)frame->integers[0],
-        .answer = (void **)frame->integers[1],
-        .version = (int)frame->integers[2],
-        .flags = frame->integers[3],
-        .status = (int *)frame->integers[4],
-    };
+    struct resolver_ask ask = resolver_ask_of(frame);
     struct resolution resolution;
     int result = resolver_call(resolver, &ask, &resolution);
     if (resolution.answer)
         process_with_dsos(bind_answer, &resolution);
-    if (ask.name && ask.answer)
+    if (shims_exist() && ask.name && ask.answer)
         result = shims_resolve(resolver->symbol, &ask, result, resolution.binding);
     return machine_answer(frame, (uint32_t)result);
 }
@@ -161,7 +155,7 @@ const struct binding *provider_binding(const void *thunk)
 void *provider_wrap(const char *symbol, void *address)
 {
     const struct dso *dso = process_dso_at(address);
-    bool is_hook = dso && dso->hook && dso->hook->layer;
+    bool is_hook = dso && hook_of(dso);
     if (is_hook || (dso && dso->kind == DSO_INTERPOSER))
         dso = provider_exporting(symbol);
     struct library *library = dso ? library_of(dso) : NULL;

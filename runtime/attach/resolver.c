@@ -17,6 +17,17 @@ bool resolver_is_named(const char *symbol)
     return have_one_name(symbol, "cuGetProcAddress");
 }
 
+struct resolver_ask resolver_ask_of(const struct frame *frame)
+{
+    return (struct resolver_ask){
+        .name = (const char *)frame->integers[0],
+        .answer = (void **)frame->integers[1],
+        .version = (int)frame->integers[2],
+        .flags = frame->integers[3],
+        .status = (int *)frame->integers[4],
+    };
+}
+
 int resolver_call(const struct binding *resolver, const struct resolver_ask *ask,
                   struct resolution *resolution)
 {

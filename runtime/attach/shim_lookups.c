@@ -1,8 +1,9 @@
 /*
  * A shim's own dlsym and resolver. It may start up in them, and may hand out wrappers that it does
- * not export. So it is asked whatever the program looks up, and about any other function before
- * its first call. A wrapper that it answers with joins that function's chain, and the program gets
- * cupatch's pointer. The shim's "real" function is a port, so each call passes everybody once.
+ * not export. So it is asked whatever the program looks up, and about a function that the program
+ * imports before its first call. A wrapper that it answers with joins that function's chain, and
+ * the program gets cupatch's pointer. The shim's "real" function is a port, so each call passes
+ * everybody once.
  */
 #include "attach/internal.h"
 
@@ -19,22 +20,51 @@ enum asked {
     HANDED_OUT = ASKED_DLSYM | ASKED_RESOLVER, /* there is no more to ask */
 };
 
-/* A shim's resolver, while it is being asked. */
-struct resolver_question {
+/* The real resolver, as a shim calls it. It answers with ports, as that shim's dlsym does. */
+struct resolver_port {
+    struct callable_gate gate;
     struct hook_library *shim;
-    const char *name;
+    resolver_function real;
 };
 
-static _Thread_local const struct resolver_question *question;
-
-void *_Atomic *shim_resolver(struct hook_library *shim, const char *symbol)
+struct shim_resolver *shim_resolver(struct hook_library *shim, const char *symbol)
 {
-    return &shim->resolvers[symbol[api_name_length(symbol)] != '\0'];
+    if (strcmp(symbol, "cuGetProcAddress") == 0)
+        return &shim->resolvers[0];
+    return strcmp(symbol, "cuGetProcAddress_v2") == 0 ? &shim->resolvers[1] : NULL;
 }
 
 bool shim_has_lookups(const struct hook_library *shim)
 {
-    return shim->dlsym || shim->resolvers[0] || shim->resolvers[1];
+    return shim->dlsym || shim->dlvsym || shim->resolvers[0].own || shim->resolvers[1].own;
+}
+
+static struct jump resolve_to_port(struct gate *gate, struct frame *frame)
+{
+    const struct resolver_port *it = (struct resolver_port *)gate;
+    struct resolver_ask ask = resolver_ask_of(frame);
+    int result = it->real(ask.name, ask.answer, ask.version, ask.flags, ask.status);
+    const struct binding *binding =
+        result == 0 && ask.answer ? provider_binding(*ask.answer) : NULL;
+    global_lock();
+    void *port = binding && !binding->unidentified ? shim_port(it->shim, binding->symbol) : NULL;
+    global_unlock();
+    if (port)
+        *ask.answer = port;
+    return machine_answer(frame, (uint32_t)result);
+}
+
+void *shim_port(struct hook_library *shim, const char *symbol)
+{
+    const struct port *port = port_get(symbol, shim->layer);
+    struct shim_resolver *resolver = port && shim->is_shim ? shim_resolver(shim, symbol) : NULL;
+    if (!resolver)
+        return port ? (void *)port->thunk : NULL;
+    if (!resolver->port && (resolver->port = gate_new(sizeof *resolver->port, resolve_to_port))) {
+        resolver->port->shim = shim;
+        resolver->port->real = (resolver_function)port->thunk;
+    }
+    return resolver->port ? (void *)resolver->port->gate.thunk : NULL;
 }
 
 /* The next shim, or the first after NULL, that a call entering at `floor` would pass. */
@@ -46,12 +76,12 @@ static struct hook_library *next_shim(const struct hook_library *after, uint32_t
     return shim;
 }
 
-lookup_function shims_dlsym(const struct hook_library *after)
+lookup_function shims_lookup_function(const struct hook_library *after, bool versioned)
 {
-    const struct hook_library *shim = next_shim(after, 0);
-    while (shim && !shim->dlsym)
-        shim = next_shim(shim, 0);
-    return shim ? shim->dlsym : NULL;
+    lookup_function own = NULL;
+    while (!own && (after = next_shim(after, 0)))
+        own = versioned ? after->dlvsym : after->dlsym;
+    return own;
 }
 
 /* What a shim calls while it answers enters below it. Gives the link to go back to. */
@@ -103,17 +133,6 @@ static bool are_interchangeable(const char *one, const char *other, int version)
         || (a && b && a->signature == b->signature && strcmp(a->name, b->name) == 0);
 }
 
-/* The shim's hook that is this function, or that is for this symbol; NULL if it has none. */
-static const struct hook *hook_with(const struct hook_library *shim, const void *function,
-                                    const char *symbol)
-{
-    ARRAY_EACH (hook, &shim->layer->hooks) {
-        if (function ? hook->function == function : hook->symbol == symbol)
-            return hook;
-    }
-    return NULL;
-}
-
 /*
  * Puts a wrapper in the binding's chain. False if it is known to have another signature, and so
  * must not get the calls of those who did not ask the shim. What the program is handed takes the
@@ -123,23 +142,19 @@ static bool join_chain(struct hook_library *shim, const struct binding *binding,
                        bool for_program)
 {
     if (resolver_is_named(binding->symbol)) {
-        *shim_resolver(shim, binding->symbol) = wrapper;
-        return true;
+        struct shim_resolver *resolver = shim_resolver(shim, binding->symbol);
+        if (resolver)
+            resolver->own = wrapper;
+        return resolver != NULL;
     }
-    const struct hook *own = hook_with(shim, NULL, binding->symbol);
+    const struct hook *own = shim_hook_with(shim, NULL, binding->symbol);
     const struct hook *same =
-        own && own->function == wrapper ? own : hook_with(shim, wrapper, NULL);
+        own && own->function == wrapper ? own : shim_hook_with(shim, wrapper, NULL);
     if (same)
         return are_interchangeable(same->symbol, binding->symbol, binding->library->version);
     if ((for_program || !own) && shim_add_function(shim, binding->symbol, wrapper))
         bindings_refresh();
     return true;
-}
-
-static bool is_port(const struct hook_library *shim, const char *symbol, const void *address)
-{
-    const struct port *port = machine_is_thunk(address) ? port_get(symbol, shim->layer) : NULL;
-    return port && (const void *)port->thunk == address;
 }
 
 /* What a shim was asked for. */
@@ -156,8 +171,8 @@ static void *take_answer(struct hook_library *shim, const struct shim_query *que
 {
     const struct binding *binding = query->binding;
     global_lock();
-    bool is_wrapper = answer && answer != query->given && !is_port(shim, query->symbol, answer)
-                   && !(binding && answer == binding->original);
+    bool is_wrapper = answer && answer != query->given && !(binding && answer == binding->original)
+                   && !(machine_is_thunk(answer) && answer == shim_port(shim, query->symbol));
     bool has_joined =
         binding && is_wrapper && join_chain(shim, binding, answer, query->for_program);
     const struct binding *plain =
@@ -170,34 +185,41 @@ static void *take_answer(struct hook_library *shim, const struct shim_query *que
     return answer && (has_joined || !is_wrapper) ? query->given : answer;
 }
 
-static void *ask_dlsym(struct hook_library *shim, void *handle, const struct shim_query *query)
+static void *ask_dlsym(struct hook_library *shim, void *handle, const char *version,
+                       const struct shim_query *query)
 {
+    lookup_function own = version ? shim->dlvsym : shim->dlsym;
+    if (!own)
+        return query->given;
     const struct link *outer = step_below(shim);
-    void *answer = shim->dlsym(handle, query->symbol, NULL);
+    void *answer = own(handle, query->symbol, version);
     dispatch_thread.link = outer;
     return take_answer(shim, query, answer);
 }
 
-void *shims_look_up(void *handle, const char *symbol, void *given, const struct binding *binding)
+void *shims_look_up(void *handle, const char *symbol, const char *version, void *given)
 {
     uint32_t floor = dispatch_thread.link->floor;
-    for (struct hook_library *shim = NULL; (shim = next_shim(shim, floor));) {
-        struct shim_query query = {symbol, binding, given, ASKED_DLSYM, true};
-        void *answer = shim->dlsym ? ask_dlsym(shim, handle, &query) : given;
+    const struct binding *binding = provider_binding(given);
+    struct shim_query query = {symbol, binding, given, version ? 0 : ASKED_DLSYM, true};
+
+    /* RTLD_NEXT would be taken to come from the shim. */
+    for (struct hook_library *shim = NULL;
+         handle != RTLD_NEXT && (shim = next_shim(shim, floor));) {
+        void *answer = ask_dlsym(shim, handle, version, &query);
         if (answer != given)
             return answer;
     }
+    if (binding)
+        shims_offer(binding, floor);
     return given;
 }
 
 static int ask_resolver(struct hook_library *shim, void *resolver, const struct resolver_ask *ask)
 {
-    const struct resolver_question *outer_question = question;
     const struct link *outer = step_below(shim);
-    question = &(struct resolver_question){shim, ask->name};
     int result = ((resolver_function)resolver)(ask->name, ask->answer, ask->version, ask->flags,
                                                ask->status);
-    question = outer_question;
     dispatch_thread.link = outer;
     return result;
 }
@@ -206,28 +228,21 @@ int shims_resolve(const char *resolver, const struct resolver_ask *ask, int resu
                   const struct binding *binding)
 {
     binding = binding && !binding->unidentified ? binding : NULL;
-    if (question && strcmp(question->name, ask->name) == 0) {
-        global_lock();
-        const struct port *port = binding ? port_get(binding->symbol, question->shim->layer) : NULL;
-        global_unlock();
-        if (port)
-            *ask->answer = (void *)port->thunk;
-        return result;
-    }
-
     uint32_t floor = dispatch_thread.link->floor;
     void *given = result == 0 ? *ask->answer : NULL;
     struct shim_query query = {binding ? binding->symbol : ask->name, binding, given,
                                ASKED_RESOLVER, true};
     for (struct hook_library *shim = NULL; (shim = next_shim(shim, floor));) {
-        void *own = *shim_resolver(shim, resolver);
+        void *own = shim_resolver(shim, resolver) ? shim_resolver(shim, resolver)->own : NULL;
         if (!own)
             continue;
         if ((result = ask_resolver(shim, own, ask)) == 0)
             *ask->answer = take_answer(shim, &query, *ask->answer);
         if (given ? result != 0 || *ask->answer != given : result == 0 && *ask->answer)
-            break;
+            return result;
     }
+    if (binding)
+        shims_offer(binding, floor);
     return result;
 }
 
@@ -239,7 +254,7 @@ static void offer_to_dlsym(struct hook_library *shim, const struct binding *bind
     const struct library *library = binding->library;
     void *handle = library->bind_export ? dlopen(library->name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     ask_dlsym(
-        shim, handle ? handle : RTLD_DEFAULT,
+        shim, handle ? handle : RTLD_DEFAULT, NULL,
         &(struct shim_query){binding->symbol, binding, (void *)binding->thunk, ASKED_DLSYM, false});
     if (handle)
         dlclose(handle);
@@ -248,11 +263,13 @@ static void offer_to_dlsym(struct hook_library *shim, const struct binding *bind
 
 static void offer_to_resolver(struct hook_library *shim, const struct binding *binding)
 {
-    void *resolver = shim->resolvers[1] ? shim->resolvers[1] : shim->resolvers[0];
-    if (!binding || !resolver || was_asked(shim, binding->symbol, ASKED_RESOLVER))
+    if (!binding || was_asked(shim, binding->symbol, ASKED_RESOLVER))
         return;
+    void *resolver = sibling(binding, "cuGetProcAddress_v2") ? shim->resolvers[1].own : NULL;
+    if (!resolver && sibling(binding, "cuGetProcAddress"))
+        resolver = shim->resolvers[0].own;
     const struct cupatch_function *function = api_find_symbol(binding->symbol, 0);
-    int version = function ? api_sole_version(function) : 0;
+    int version = function && resolver ? api_sole_version(function) : 0;
     void *answer = NULL;
     int status = 0;
     if (version == 0

@@ -50,7 +50,9 @@ static void append_hook(struct chain *chain, struct binding *binding, struct lay
     if (!hook)
         return;
     bool is_work = work_kind_of(binding->function) != 0;
-    struct link link = plain_link(binding, hook->code, layer->rank + 1, is_work);
+    bool is_jumped_to = binding->function->flags & CUPATCH_UNKNOWN;
+    struct link link = plain_link(binding, is_jumped_to ? (cupatch_code)hook->function : hook->code,
+                                  layer->rank + 1, is_work);
     link.port = hook->port;
     append(chain, link);
 }

@@ -111,11 +111,10 @@ const char *kernel_known_name(const void *handle)
     return kernel ? kernel->name : map_get(&stub_names, (uintptr_t)handle);
 }
 
-const void *kernel_stub(const void *handle)
+const void *kernel_stub(const void *handle, const void *cudart)
 {
     const struct kernel *kernel = object_of(KIND_KERNEL, handle);
-    const void *stub = kernel ? kernel->stub : NULL;
-    return stub ? stub : handle;
+    return kernel && kernel->stub_cudart == cudart ? kernel->stub : handle;
 }
 
 const char *kernel_display_name(const char *name)
@@ -307,8 +306,10 @@ void stub_kernel_got(struct cupatch_call *call)
     name_after_stub(call, true);
     bool is_helper = call->function->flags & CUPATCH_HELPER && call_succeeded(call);
     struct kernel *kernel = is_helper ? object_of(KIND_KERNEL, output_argument(call, 0)) : NULL;
-    if (kernel)
+    if (kernel) {
         kernel->stub = pointer_argument(call, 1);
+        kernel->stub_cudart = call->library;
+    }
 }
 
 void stub_function_got(struct cupatch_call *call)

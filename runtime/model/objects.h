@@ -155,7 +155,8 @@ struct kernel {
     const char *_Atomic name; /* mangled. Equal names are one pointer, which lasts. */
     _Atomic uint64_t checked; /* 0 if its end will be seen; else when the name was last true */
     bool is_library_kernel;
-    const void *_Atomic stub; /* the host function whose <<<>>> launches it by this handle */
+    const void *_Atomic stub;        /* the host function whose <<<>>> launches it by this handle */
+    const void *_Atomic stub_cudart; /* the copy of cudart that knows that function */
     struct kernel *_Atomic library_kernel;
     struct module *_Atomic module; /* NULL until known */
     struct parameter_layout *_Atomic parameters;
@@ -171,8 +172,9 @@ struct kernel *kernel_of_handle(void *handle);
  * so the name may be NULL or out of date. */
 const char *kernel_known_name(const void *handle);
 
-/* The host function that a <<<>>> has exchanged for this handle; any other handle as it is. */
-const void *kernel_stub(const void *handle);
+/* The host function that a <<<>>> has exchanged for this handle, in that copy of cudart; any other
+ * handle as it is. */
+const void *kernel_stub(const void *handle, const void *cudart);
 
 /* These ask the driver once, and give NULL if it cannot tell. */
 struct kernel *kernel_function(struct kernel *kernel, struct context *context);

@@ -104,7 +104,7 @@ def test_the_output_never_replaces_a_hook(option, tmp_path):
 def test_a_hook_that_hooks_nothing_gets_a_warning(tmp_path):
     idle = compile_c("int cuInit(unsigned); int start(void) { return cuInit(0); }", *SHARED)
     command = (driver_program(), "-o", tmp_path / "out", "--hook")
-    assert "no call will reach it" in cupatch(*command, idle).stderr
+    assert "no CUDA call will reach it" in cupatch(*command, idle).stderr
     assert cupatch(*command, answering_hook(7)).stderr == ""
 
 

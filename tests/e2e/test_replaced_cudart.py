@@ -243,6 +243,20 @@ def test_a_library_that_is_opened_later_gets_it_too(tmp_path):
     assert "plain.so: its cudart was running before CUPATCH_CUDART came" in result.stderr
 
 
+def test_a_library_of_the_programs_that_opens_it_gets_the_one_copy(tmp_path):
+    other = cudart_of("int calls; cudaError_t cudaDeviceReset(void) { return !++calls; }")
+    asks = library(
+        "libasks.so", 'int ask(char *path) { return *(int *)dlsym(dlopen(path, 2), "calls"); }'
+    )
+    body = f"""
+        cudaDeviceReset();
+        printf("%d", ((int (*)(const char *))dlsym(dlopen("{asks}", 2), "ask"))("{other}"));
+    """
+    assert (
+        run(patch(cuda_main(body, "#include <dlfcn.h>"), tmp_path, "--cudart", other)).stdout == "1"
+    )
+
+
 def test_a_setting_that_replaced_nothing_is_reported(tmp_path):
     app = patch(cuda_main(""), tmp_path, "--imports-only")
     assert "no cudart was replaced" in run(app, env={"CUPATCH_CUDART": cudart_of("")}).stderr

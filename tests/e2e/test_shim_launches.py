@@ -2,8 +2,9 @@
 
 import pytest
 
-from support import FIXTURES, compile_c, compile_cuda, observe, patch, toolkit
+from support import FIXTURES, compile_c, compile_cuda, observe, patch, run, toolkit
 from support.launch_shims import EXPECTED, naming_shim
+from support.snippets import driver_program, library
 from support.stand_in import stand_in_cudart
 
 pytestmark = pytest.mark.toolkit
@@ -49,3 +50,13 @@ def test_a_shim_sees_each_launch_once_and_by_its_registered_stub(tmp_path, flags
     seen = observe(app, env={"LD_LIBRARY_PATH": tmp_path})
     assert seen.stdout == EXPECTED[flags]
     assert (seen.counts["cudaLaunchKernel"], seen.launches) == (3, {"_Z3addPPff": 3})
+
+
+def test_a_shim_gets_the_launches_of_a_cudart_that_the_tables_lack(tmp_path):
+    cudart = library("libcudart.so.99", "int cudaLaunchKernel(void) { return 3; }")
+    body = """
+        struct { unsigned x, y, z; } one = {1, 1, 1};
+        printf("%d", cudaLaunchKernel(main, one, one, NULL, 0L, NULL));
+    """
+    app = driver_program(body, cudart, before="int cudaLaunchKernel();")
+    assert run(patch(app, tmp_path, "--hook", naming_shim("-DPLAIN"))).stdout == "unknown<<<1>>>\n3"

@@ -226,3 +226,118 @@ def test_a_shim_gets_a_function_that_the_tables_lack(tmp_path):
     )
     seen = observe(patch(app, tmp_path, "--hook", library("novel.so", source)))
     assert (seen.stdout, seen.stderr, seen.counts) == ("8", "", {"cuNovel": 1})
+
+
+def test_a_pointer_from_the_resolver_leads_below_the_shim_on_any_thread(tmp_path):
+    source = """
+        static CUresult (*real)(int *);
+        static void *ask(void *version) { real(version); ++*(int *)version; return NULL; }
+        CUresult cuDriverGetVersion(int *version) {
+            pthread_t thread;
+            cuGetProcAddress_v2("cuDriverGetVersion", (void **)&real, 12000, 0, NULL);
+            return pthread_create(&thread, NULL, ask, version) || pthread_join(thread, NULL);
+        }
+    """
+    app = patch(asks_version("import"), tmp_path, "--hook", library("worker.so", source))
+    seen = observe(app, timeout=20)
+    assert (seen.stdout, seen.counts) == ("99001 ", {"cuDriverGetVersion": 1})
+
+
+def test_a_resolver_that_the_driver_lacks_is_not_asked(tmp_path):
+    source = (
+        "int cuGetProcAddress_ptsz(void) { abort(); } CUresult cuInit(unsigned f) { return 7; }"
+    )
+    app = driver_program('printf("%d", cuInit(0));')
+    assert run(patch(app, tmp_path, "--hook", library("all.so", source))).stdout == "7"
+
+
+def test_a_shims_own_dlvsym_is_asked(tmp_path):
+    source = """
+        static CUresult (*real)(int *);
+        static CUresult wrapper(int *version) { return real(version) + !++*version; }
+        void *dlvsym(void *handle, const char *name, const char *version) {
+            return real = dlsym(handle, name), wrapper;
+        }
+    """
+    app = driver_program(f"""
+        int version;
+        ((int (*)(int *))dlvsym({DRIVER}, "cuDriverGetVersion", "any"))(&version);
+        printf("%d", version);
+    """)
+    versioned = library("versioned.so", source)
+    hooked = run(patch(app, tmp_path, "--hook", versioned))
+    assert hooked.stdout == run(app, env={"LD_PRELOAD": versioned}).stdout == "99001"
+
+
+def test_a_call_through_a_pointer_does_not_wait_for_the_loader(tmp_path):
+    """A constructor on another thread waits for a mutex that the caller holds."""
+    source = """
+        extern pthread_mutex_t mutex;
+        extern volatile int opening;
+        __attribute__((constructor)) static void start(void) {
+            opening = 1;
+            pthread_mutex_lock(&mutex);
+        }
+    """
+    before = """
+        pthread_mutex_t mutex;
+        volatile int opening;
+        static void *open_it(void *path) { return dlopen(path, RTLD_NOW); }
+    """
+    body = f"""
+        int version;
+        CUresult (*get)(int *);
+        {ROUTES["imported-resolver"]}
+        pthread_t thread;
+        pthread_mutex_lock(&mutex);
+        pthread_create(&thread, NULL, open_it, argv[1]);
+        while (!opening) usleep(1000);
+        get(&version);
+        pthread_mutex_unlock(&mutex);
+        pthread_join(thread, NULL);
+        printf("%d", version);
+    """
+    app = driver_program(body, "-rdynamic", before=before)
+    app = patch(app, tmp_path, "--hook", shim("hidden-in-dlsym"))
+    assert run(app, library("libwaits.so", source), timeout=20).stdout == "99001"
+
+
+def test_a_preloaded_interposer_stays_below_a_shim_with_a_dlsym(tmp_path):
+    source = """
+        static int seven(void) { return 7; }
+        void *dlsym(void *handle, const char *name) {
+            return strcmp(name, "nvmlInit_v2") ? libc_dlsym(handle, name) : seven;
+        }
+    """
+    app = driver_program(f'printf("%d", ((int (*)(void))dlsym({DRIVER}, "nvmlInit_v2"))());')
+    app = patch(app, tmp_path, "--hook", shim("hidden-in-dlsym"))
+    assert run(app, env={"LD_PRELOAD": library("site.so", LIBC_DLSYM + source)}).stdout == "7"
+
+
+def test_an_export_that_cudarts_resolver_hands_out_is_called_once(tmp_path):
+    cudart = library(
+        "libcudart.so.13",
+        """
+        int cudaGetDriverEntryPointByVersion(const char *name, void **answer, int version) {
+            return cuGetProcAddress_v2(name, answer, version, 0, NULL);
+        }
+        """,
+        *driver_flags(),
+    )
+    source = """
+        int cudaGetDriverEntryPointByVersion(const char *name, void **answer, int version) {
+            int (*next)() = dlsym(RTLD_NEXT, "cudaGetDriverEntryPointByVersion");
+            int result = next(name, &real, version, 0L, NULL);
+            *answer = WRAPPER;
+            return result;
+        }
+    """
+    body = """
+        int version, (*get)(int *), cudaGetDriverEntryPointByVersion();
+        cudaGetDriverEntryPointByVersion("cuDriverGetVersion", &get, 12000, 0L, NULL);
+        get(&version);
+        printf("%d", version);
+    """
+    entries = library("entries.so", WRAPPER + source, *EXPORTED, "-DADD=1")
+    seen = observe(patch(driver_program(body, cudart), tmp_path, "--hook", entries))
+    assert (seen.stdout, seen.counts["cuDriverGetVersion"]) == ("99001", 1)

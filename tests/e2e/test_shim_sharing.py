@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support import driver_library, observe, patch, run
-from support.snippets import driver_program, library
+from support.snippets import driver_program, hook_library, library
 
 SWITCH = """
     int shim_level;
@@ -25,7 +25,9 @@ WAYS = {
     "default": 'turn_on = dlsym(RTLD_DEFAULT, "shim_turn_on");',
     "program": 'turn_on = dlsym(dlopen(NULL, RTLD_NOW), "shim_turn_on");',
     "variable": '++*(int *)dlsym(RTLD_DEFAULT, "shim_level"); turn_on = (void *)getpid;',
-    "weak": "turn_on = shim_turn_on;",
+    "next": 'turn_on = dlsym(RTLD_NEXT, "shim_turn_on");',
+    "weak": "turn_on = (void *)shim_turn_on;",
+    "weak-variable": "shim_level++; turn_on = (void *)getpid;",
     "listed": 'turn_on = dlsym(dlopen(getenv("LD_PRELOAD"), RTLD_NOW), "shim_turn_on");',
 }
 
@@ -39,7 +41,7 @@ def switching_program(way, *flags):
         cuDriverGetVersion(&version);
         printf("%d\\n", version);
     """
-    weak = "void shim_turn_on(void) __attribute__((weak));"
+    weak = "__attribute__((weak)) extern int shim_level, shim_turn_on(void);"
     return driver_program(body, "-fPIC", *flags, before=weak)
 
 
@@ -81,26 +83,65 @@ def test_the_shims_own_file_need_not_be_there(tmp_path):
     assert run(app).stdout == "started\n99001\n"
 
 
-def wraps_nvml(add):
-    source = f"""
-        int nvmlFree(void) {{ return {add} + ((int (*)(void))dlsym(RTLD_NEXT, "nvmlFree"))(); }}
-        int programs_own(void) {{ return -1; }}
-        CUresult cuInit(unsigned flags) {{ return nvmlFree(); }}
+def test_a_preloaded_shims_constructor_gets_pointers_that_pass_the_tools(tmp_path):
+    source = """
+        static CUresult (*real)(CUdeviceptr *, size_t);
+        __attribute__((constructor)) static void start(void) {
+            void *(*libc)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+            real = libc(dlopen("libcuda.so.1", RTLD_NOW), "cuMemAlloc_v2");
+        }
+        void *dlsym(void *handle, const char *name) {
+            void *(*libc)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+            return libc(handle, name);
+        }
+        CUresult cuMemAlloc_v2(CUdeviceptr *at, size_t size) { return real(at, size); }
     """
-    return library(f"nvml{add}.so", source)
+    shim = library("early.so", source)
+    app = driver_program('CUdeviceptr at; printf("%d", cuMemAlloc_v2(&at, 64 << 20));')
+    env = {"LD_PRELOAD": shim, "CUPATCH_MEMORY_LIMIT": "5M"}
+    assert run(patch(app, tmp_path, "--hook", shim), env=env).stdout == "2"
 
 
-def test_a_shims_other_functions_replace_those_of_the_programs_libraries(tmp_path):
-    source = "int programs_own(void); int nvmlFree(void) { return programs_own(); }"
+def wraps(name, add, file=None):
+    source = f"""
+        int {name}(void) {{ return {add} + ((int (*)(void))dlsym(RTLD_NEXT, "{name}"))(); }}
+        int programs_own(void) {{ return -1; }}
+        CUresult cuInit(unsigned flags) {{ return 0; }}
+    """
+    return library(file or f"adds{add}.so", source)
+
+
+@pytest.mark.parametrize("name", ["nvmlFree", "cuFileRead"])
+@pytest.mark.parametrize("preloaded", [(), (10,), (100,), (100, 10)])
+def test_a_shims_other_functions_replace_those_of_the_programs_libraries(tmp_path, name, preloaded):
+    source = f"int programs_own(void); int {name}(void) {{ return programs_own(); }}"
     app = driver_program(
-        'printf("%d %d", nvmlFree(), cuInit(0));',
-        library("libnvml.so", source),
+        f'printf("%d %d", {name}(), ((int (*)(void))dlsym(RTLD_DEFAULT, "{name}"))());',
+        library("libother.so", source),
         "-rdynamic",
-        before="int nvmlFree(void); int programs_own(void) { return 1; }",
+        before=f"int {name}(void); int programs_own(void) {{ return 1; }}",
     )
-    shims = f"{wraps_nvml(10)}:{wraps_nvml(100)}"
+    shims = f"{wraps(name, 10)}:{wraps(name, 100)}"
     assert run(app, env={"LD_PRELOAD": shims}).stdout == "111 111"
-    assert run(patch(app, tmp_path), env={"CUPATCH_HOOKS": shims}).stdout == "111 111"
+    env = {"CUPATCH_HOOKS": shims, "LD_PRELOAD": ":".join(str(wraps(name, n)) for n in preloaded)}
+    assert run(patch(app, tmp_path), env=env).stdout == "111 111"
+
+
+def test_a_typed_hook_keeps_its_own_functions_and_is_not_taken_for_a_namesake(tmp_path):
+    source = """
+        int nvmlFree(void) { return 5; }
+        CUPATCH_HOOK(cuCtxSynchronize, void) { return nvmlFree(); }
+    """
+    plugin = library("hook.so", "int which(void) { return 6; }")
+    body = """
+        int (*which)(void) = dlsym(dlopen("hook.so", RTLD_NOW), "which");
+        printf("%d %d", cuCtxSynchronize(), which());
+    """
+    hooks = ("--hook", hook_library(source, "-O0"), "--hook", wraps("nvmlFree", 10))
+    result = run(
+        patch(driver_program(body), tmp_path, *hooks), env={"LD_LIBRARY_PATH": plugin.parent}
+    )
+    assert (result.stdout, result.stderr) == ("5 6", "")
 
 
 def test_a_shims_allocator_is_used_only_if_it_is_preloaded_too(tmp_path):

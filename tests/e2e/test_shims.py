@@ -65,8 +65,7 @@ def test_a_shim_sees_the_launches_that_preloading_misses(tmp_path, kind):
 
     launches = [call for call in driver_calls(tmp_path / "calls") if "Launch" in call[0]]
     assert [call[2:] for call in launches] == [tuple(range(1, 11))] * 2
-    second = "cuLaunchKernel" if kind == "resolver" else "cuLaunchKernel_ptsz"
-    assert [call[0] for call in launches] == ["cuLaunchKernel", second]
+    assert [call[0] for call in launches] == ["cuLaunchKernel", "cuLaunchKernel_ptsz"]
 
 
 def test_hooks_stack_environment_first_then_as_listed(tmp_path):
