@@ -11,6 +11,7 @@
 #include "base/privilege.h"
 #include "base/text.h"
 #include "dispatch/binding.h"
+#include "dispatch/leave.h"
 #include "early_exit.h"
 #include "format/manifest.h"
 #include "host.h"
@@ -169,8 +170,18 @@ static void reject(const struct error *error)
 /* The model follows the process from the moment that anybody could ask it something. */
 static void start_model(void)
 {
+    static const struct import_substitute ways_out[] = {
+        {"longjmp", leave_siglongjmp},
+        {"_longjmp", leave_siglongjmp},
+        {"siglongjmp", leave_siglongjmp},
+        {"__longjmp_chk", leave_longjmp_chk},
+        {"exit", leave_exit},
+        {NULL},
+    };
     static bool started;
     hooks_name_stubs(kernel_stub);
+    if (!started)
+        imports_substitute(ways_out);
     if (!started && !model_start(built_in_tools, host_resolve_below))
         message("out of memory; the tools may miss calls");
     started = true;

@@ -224,6 +224,7 @@ struct jump gate_fail(const struct cupatch_function *function, struct frame *fra
 
 static struct jump arrive(struct gate *gate, struct frame *frame)
 {
+    dispatch_thread.met_gate = true;
     return binding_route((struct binding *)gate, dispatch_thread.link->floor, frame);
 }
 

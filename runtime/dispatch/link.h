@@ -29,8 +29,9 @@ struct dispatch_thread {
     const struct link *link;
     struct frame *frame;
     const void *const *entry; /* to the return address of an outermost call that has no frame */
-    uint32_t depth;
-    int *error_number; /* errno, once it has been needed */
+    struct observation *observation; /* the innermost */
+    int *error_number;               /* errno, once it has been needed */
+    bool met_gate; /* a call has been routed in C, as every call from inside a hook is */
 };
 
 extern _Thread_local struct dispatch_thread dispatch_thread;
@@ -48,10 +49,9 @@ struct jump dispatch_reroute(const struct link *first, struct frame *frame);
 
 uint64_t dispatch_observe(const struct link *link, struct frame *frame);
 
-/* The unwinder's personality routines for a link's frame. */
+/* The unwinder's personality routines for a link's frame, in leave.c. */
 int dispatch_unwind(int version, int actions);
 int dispatch_unwind_outermost(int version, int actions);
-int dispatch_unwind_last(int version, int actions);
 
 /* ---- observe.c ---- */
 

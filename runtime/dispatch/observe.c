@@ -1,8 +1,7 @@
-/* Runs a link of observers, and puts a thread right when an exception passes through a link. */
+/* Runs a link of observers. */
 #include "dispatch/observe.h"
 
 #include <stdlib.h>
-#include <unwind.h>
 
 #include "base/error.h"
 
@@ -20,7 +19,6 @@ static inline void enter_observers(const struct link *link, struct observation *
 {
     struct cupatch_call *call = &observation->observed.call;
     observation->observed.memo.filled = false;
-    observation->entered = 0;
     do {
         const struct cupatch_observer *observer = link->observers[observation->entered];
         call->scratch = observation->scratch[observation->entered];
@@ -37,6 +35,11 @@ static inline void exit_observers(const struct link *link, struct observation *o
         if (observer->exit)
             observer->exit(observer->context, &observation->observed.call);
     }
+}
+
+void dispatch_exit_observers(struct observation *observation)
+{
+    exit_observers(observation->link, observation);
 }
 
 uint64_t dispatch_observe(const struct link *link, struct frame *frame)
@@ -64,54 +67,25 @@ const void *dispatch_caller(void)
     return link->binding ? *dispatch_thread.entry : NULL;
 }
 
+/* The gate's frame stands for the links', so that the thread can be put right if it is left. */
 void dispatch_announce(const struct link *link, struct frame *frame)
 {
     int kept = errno;
-    const struct link *outer = dispatch_thread.link;
+    frame->outer_link = dispatch_thread.link;
+    frame->outer_frame = dispatch_thread.frame;
+    atomic_signal_fence(memory_order_release);
+    dispatch_thread.frame = frame;
     for (; link->observer_count > 0; link = link->next) {
         struct observation observation;
         describe(&observation.observed.call, link, frame);
+        observation.entered = 0;
         dispatch_thread.link = link;
         enter_observers(link, &observation);
     }
-    dispatch_thread.link = outer;
+    dispatch_thread.link = frame->outer_link;
+    atomic_signal_fence(memory_order_release);
+    dispatch_thread.frame = frame->outer_frame;
     errno = kept;
-}
-
-/* The frame being left is the thread's innermost, so nothing is asked of the unwinder: this library
- * need not link with one, and works with whichever the program brought. */
-int dispatch_unwind(int version, int actions)
-{
-    (void)version;
-    if (actions & _UA_CLEANUP_PHASE) {
-        const struct link *link = dispatch_thread.link;
-        struct frame *frame = dispatch_thread.frame;
-        if (link->observer_count > 0) {
-            frame->observation->observed.call.flags |= CUPATCH_UNWOUND;
-            exit_observers(link, frame->observation);
-            dispatch_thread.depth = frame->observation->outer_depth;
-        }
-        dispatch_thread.link = frame->outer_link;
-        dispatch_thread.frame = frame->outer_frame;
-    }
-    return _URC_CONTINUE_UNWIND;
-}
-
-int dispatch_unwind_outermost(int version, int actions)
-{
-    (void)version;
-    if (actions & _UA_CLEANUP_PHASE)
-        dispatch_thread.link = &dispatch_idle;
-    return _URC_CONTINUE_UNWIND;
-}
-
-/* A chain's links are an array. */
-int dispatch_unwind_last(int version, int actions)
-{
-    (void)version;
-    if (actions & _UA_CLEANUP_PHASE)
-        dispatch_thread.link--;
-    return _URC_CONTINUE_UNWIND;
 }
 
 bool dispatch_current_call(struct cupatch_call *call)

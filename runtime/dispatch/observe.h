@@ -4,6 +4,7 @@
 #define CUPATCH_DISPATCH_OBSERVE_H
 
 #include <errno.h>
+#include <stdatomic.h>
 
 #include "dispatch/binding.h"
 #include "dispatch/layers.h"
@@ -11,8 +12,9 @@
 
 struct observation {
     struct observed_call observed;
-    uint32_t entered;
-    uint32_t outer_depth;
+    const struct link *link;
+    struct observation *outer;
+    uint32_t entered; /* how many observers are owed an exit */
     uint64_t scratch[OBSERVER_LIMIT][CUPATCH_SCRATCH_WORDS];
 };
 
@@ -20,8 +22,9 @@ struct observation {
 static inline void describe(struct cupatch_call *call, const struct link *link, struct frame *frame)
 {
     const struct binding *binding = link->binding;
+    const struct observation *outer = dispatch_thread.observation;
     call->struct_size = sizeof *call;
-    call->depth = dispatch_thread.depth;
+    call->depth = outer ? outer->observed.call.depth + 1 : 0;
     call->function = binding->function;
     call->frame = frame;
     call->offsets = binding->offsets;
@@ -40,7 +43,9 @@ static inline uint64_t pass_on(const struct link *link, const struct frame *fram
     return result;
 }
 
-/* `enter` sets `entered`, for an exception that passes through. */
+void dispatch_exit_observers(struct observation *observation);
+
+/* Each keeps `entered` up to date, for a call that is left early. */
 typedef void observation_step(const struct link *link, struct observation *observation);
 
 __attribute__((always_inline)) static inline uint64_t observe_call(const struct link *link,
@@ -51,10 +56,12 @@ __attribute__((always_inline)) static inline uint64_t observe_call(const struct 
     struct observation observation;
     struct cupatch_call *call = &observation.observed.call;
     describe(call, link, frame);
-    observation.outer_depth = call->depth;
+    observation.link = link;
+    observation.outer = dispatch_thread.observation;
+    observation.entered = 0;
     call->depth -= !link->first_observed;
-    dispatch_thread.depth = call->depth + 1;
-    frame->observation = &observation;
+    atomic_signal_fence(memory_order_release);
+    dispatch_thread.observation = &observation;
 
     if (!dispatch_thread.error_number)
         dispatch_thread.error_number = &errno;
@@ -68,12 +75,11 @@ __attribute__((always_inline)) static inline uint64_t observe_call(const struct 
     } else if (link->built_in) {
         call->flags &= ~CUPATCH_SKIPPED; /* it answers as CUDA would, outputs and all */
     } else if (frame->outer_link->next == link && frame->outer_link->built_in) {
-        frame->outer_frame->observation->observed.call.flags |= CUPATCH_SKIPPED;
+        observation.outer->observed.call.flags |= CUPATCH_SKIPPED;
     }
     leave(link, &observation);
-    dispatch_thread.depth = observation.outer_depth;
+    dispatch_thread.observation = observation.outer;
     *error_number = kept;
-    frame->observation = NULL;
     return call->result;
 }
 

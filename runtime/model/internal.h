@@ -67,6 +67,9 @@ void object_destroyed(const struct cupatch_call *call, enum object_kind kind);
 
 void objects_after_fork(void);
 
+/* With the lock, whose last holder may have left any list or the account half changed. */
+void objects_mend(void), memory_mend(const struct cuda_object *first_allocation);
+
 /* What ending a record takes, beyond the above: with the lock, and last, without it. */
 void allocation_withdraw(struct cuda_object *object), kernel_withdraw(struct cuda_object *object);
 void allocation_release(struct cuda_object *object), kernel_release(struct cuda_object *object);
@@ -94,6 +97,7 @@ void contexts_after_fork(void);
 call_step stream_making, stream_made, stream_destroyed;
 call_step capture_beginning, capture_begun, capture_ending, capture_ended;
 void streams_doubt_captures(void);
+void streams_call_left(void);
 void streams_after_fork(void);
 
 call_step module_loading, module_loaded, module_unloading, module_unloaded, module_got;

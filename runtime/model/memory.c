@@ -254,6 +254,19 @@ void memory_read(struct memory_totals *totals)
             (struct copy_totals){.count = copies[i].count, .bytes = copies[i].bytes};
 }
 
+void memory_mend(const struct cuda_object *first_allocation)
+{
+    account.tree = NULL;
+    for (int i = 0; i < MEMORY_DEVICES; i++)
+        account.devices[i].bytes = 0;
+    for (const struct cuda_object *each = first_allocation; each; each = LIST_NEXT(each, link)) {
+        struct allocation *allocation = (struct allocation *)each;
+        set_findable(allocation, allocation->findable);
+        if (allocation->device != NO_DEVICE && allocation->kind != CUPATCH_MEMORY_MAPPED)
+            account.devices[allocation->device].bytes += allocation->bytes;
+    }
+}
+
 void memory_after_fork(void)
 {
     account = (struct account){.changes = 0};

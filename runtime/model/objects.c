@@ -24,13 +24,30 @@ _Atomic uint64_t code_epoch = 1;
 static LIST_HEAD(, cuda_object) living[KIND_COUNT], spare[KIND_COUNT];
 static _Atomic uint64_t last_serial;
 
+/* Every record there is. One store adds to this list, so the others can be rebuilt from it. */
+static struct allocated_record {
+    struct allocated_record *older;
+    struct cuda_object object; /* and the rest of its kind */
+} * _Atomic allocated;
+
+static struct cuda_object *allocate(enum object_kind kind)
+{
+    struct allocated_record *record =
+        calloc(1, offsetof(struct allocated_record, object) + kinds[kind].size);
+    if (!record)
+        return NULL;
+    record->older = allocated;
+    allocated = record;
+    return &record->object;
+}
+
 void *object_new(enum object_kind kind, void *handle)
 {
     static bool reported;
     struct cuda_object *object = LIST_FIRST(&spare[kind]);
     if (object)
         LIST_REMOVE(object, link);
-    else if (!(object = malloc(kinds[kind].size)) && !reported)
+    else if (!(object = allocate(kind)) && !reported)
         message("out of host memory; some CUDA objects are not followed from here on");
     reported |= !object;
     if (!object)
@@ -38,8 +55,8 @@ void *object_new(enum object_kind kind, void *handle)
     memset(object, 0, kinds[kind].size);
     object->handle = handle;
     object->kind = kind;
-    object->alive = true;
     object->serial = ++last_serial;
+    object->alive = true;
     LIST_INSERT_HEAD(&living[kind], object, link);
     return object;
 }
@@ -142,9 +159,34 @@ void object_end(void *record, uint64_t mark)
     global_unlock();
 }
 
+/* Spare records are not listed again: they cannot be told from those that are being ended. */
+void objects_mend(void)
+{
+    memset(living, 0, sizeof living);
+    memset(spare, 0, sizeof spare);
+    for (struct allocated_record *record = allocated; record; record = record->older)
+        LIST_INIT(&record->object.owned);
+    for (struct allocated_record *record = allocated; record; record = record->older) {
+        struct cuda_object *object = &record->object;
+        if (!object->alive && object_of(object->kind, object->handle) == object)
+            map_put(&objects_by_handle[object->kind], (uintptr_t)object->handle, NULL);
+        if (!object->alive)
+            continue;
+        LIST_INSERT_HEAD(&living[object->kind], object, link);
+        for (struct ownership *it = object->owners; it < object->owners + OWNER_COUNT; it++) {
+            it->object = object;
+            if (it->owner)
+                LIST_INSERT_HEAD(&it->owner->owned, it, link);
+        }
+    }
+    memory_mend(LIST_FIRST(&living[KIND_ALLOCATION]));
+}
+
 /* The records stay in memory: the fork may have come from inside a call that has one in hand. */
 void objects_after_fork(void)
 {
     memset(objects_by_handle, 0, sizeof objects_by_handle);
     memset(living, 0, sizeof living);
+    memset(spare, 0, sizeof spare);
+    allocated = NULL;
 }

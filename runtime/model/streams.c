@@ -2,13 +2,11 @@
  * Streams, and their captures. A stream also joins a capture by waiting for an event, so only the
  * driver knows which ones capture. The model counts captures, and asks while there are any.
  */
-#include <pthread.h>
-
 #include "model/internal.h"
 
 atomic_long streams_maybe_capturing;
 
-static pthread_mutex_t capture_gate = PTHREAD_MUTEX_INITIALIZER;
+static struct lock capture_gate;
 static long captures;
 
 struct context *context_of_stream(void *stream)
@@ -62,11 +60,11 @@ enum stream_state stream_state_asked(void *stream)
 
 static void count_captures(long more)
 {
-    pthread_mutex_lock(&capture_gate);
+    lock_take(&capture_gate);
     more = captures + more < 0 ? 0 : more;
     captures += more;
     streams_maybe_capturing += more;
-    pthread_mutex_unlock(&capture_gate);
+    lock_release(&capture_gate);
 }
 
 void streams_doubt_captures(void)
@@ -76,13 +74,13 @@ void streams_doubt_captures(void)
 
 bool captures_pause(void)
 {
-    pthread_mutex_lock(&capture_gate);
+    lock_take(&capture_gate);
     return captures == 0;
 }
 
 void captures_resume(void)
 {
-    pthread_mutex_unlock(&capture_gate);
+    lock_release(&capture_gate);
 }
 
 static void note_capture(const struct cupatch_call *call, bool began)
@@ -127,7 +125,12 @@ void stream_release(struct cuda_object *object)
         count_captures(-1);
 }
 
+void streams_call_left(void)
+{
+    lock_abandon(&capture_gate);
+}
+
 void streams_after_fork(void)
 {
-    capture_gate = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    capture_gate = (struct lock){0};
 }

@@ -69,6 +69,10 @@ struct tool {
     struct cupatch_observer observer;
     const struct call_handler (*calls)[MEANING_COUNT];
 
+    /* The thread is leaving a call that will never return, perhaps from the middle of this tool's
+     * code, as dispatch/leave.h tells. It gives up its locks, and mends its own state. */
+    void (*call_left)(const struct cupatch_call *call);
+
     /* Objects. `ending` comes before a call that will probably end a context or a module, while it
      * can still be used. `ended` comes for what an object owns, and then for the object. */
     void (*context_created)(struct context *context);
@@ -107,6 +111,9 @@ void model_follow_objects(void);
 bool tool_start(enum tool_id id, const struct settings *settings, struct error *error);
 bool tool_stop(enum tool_id id);
 bool tool_runs(enum tool_id id);
+
+/* For a `stop`: whether the process is ending, and calls of its exit handlers went unseen. */
+extern bool tools_missed_exit;
 
 /* Has each tool that has run add its totals. */
 void tools_summarize(struct summary *summary);

@@ -2,10 +2,13 @@
 #include "base/exit_handler.h"
 #include "dispatch/binding.h"
 #include "dispatch/layers.h"
+#include "dispatch/leave.h"
 #include "model/internal.h"
 
 static const struct running_tools none;
 const struct running_tools *_Atomic running_tools = &none;
+
+bool tools_missed_exit;
 
 static const struct tool *const *known;
 static _Atomic unsigned started; /* a bit for each tool that has ever run */
@@ -78,9 +81,20 @@ bool tool_stop(enum tool_id id)
 /* Other threads may still be calling, so the tools stay in the chains. */
 static void stop_at_exit(void)
 {
+    tools_missed_exit = leave_at_exit();
     for (enum tool_id id = TOOL_COUNT; id-- > 0;) {
         if (tool_runs(id) && known[id]->stop)
             known[id]->stop();
+    }
+}
+
+/* A tool that has stopped since the call began may hold a lock too. */
+static void call_left(const struct cupatch_call *call)
+{
+    streams_call_left();
+    for (enum tool_id id = 0; id < TOOL_COUNT; id++) {
+        if (started >> id & 1 && known[id]->call_left)
+            known[id]->call_left(call);
     }
 }
 
@@ -159,7 +173,9 @@ static void handler_exit(void *place, struct cupatch_call *call)
 bool tools_observe(const struct tool *const tools[TOOL_COUNT])
 {
     static struct exit_handler handler = {.run = stop_at_exit};
+    static const struct leave_listener listener = {objects_mend, call_left};
     known = tools;
+    leave_listen(&listener);
     exit_handler_add(&handler);
     bool added = true;
     for (const struct tool *const *place = tools; place < tools + TOOL_COUNT; place++) {

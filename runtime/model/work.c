@@ -261,10 +261,11 @@ __attribute__((always_inline)) static inline void enter_launch(const struct link
     (void)link;
     struct observed_call *observed = &observation->observed;
     observed->memo.filled = true;
-    observation->entered = 1;
     decode((struct work *)observed->memo.words, &observed->call, CUPATCH_WORK_LAUNCH);
     begin((struct work *)observed->memo.words, &observed->call,
           running_tools->by_work[CUPATCH_WORK_LAUNCH]);
+    atomic_signal_fence(memory_order_release);
+    observation->entered = 1;
 }
 
 static inline void leave_launch(const struct link *link, struct observation *observation)

@@ -19,6 +19,7 @@ struct thread_log {
     struct buffer line;
     uint64_t written; /* bytes so far, so that a place among the lines survives a write */
     unsigned level;
+    volatile bool changing; /* the buffers */
 };
 
 enum scratch {
@@ -71,6 +72,7 @@ static void leave(void *context, struct cupatch_call *call)
         return;
 
     log->level = (unsigned)call->scratch[LEVEL];
+    log->changing = true;
     buffer_truncate(&log->line, 0);
     log_line_begin(&log->line, log->level);
     describe_call(&log->line, call, call->function->flags & CUPATCH_LAUNCH ? work_of(call) : NULL);
@@ -80,6 +82,18 @@ static void leave(void *context, struct cupatch_call *call)
     insert(log, call->scratch[PLACE]);
     if (log->level == 0 || log->gathered.size > LOG_MAX_GATHERED)
         flush(log);
+    log->changing = false;
+}
+
+/* Buffers that were changing may hold half a line, or have just moved. */
+static void call_left(const struct cupatch_call *call)
+{
+    struct thread_log *log = own_block;
+    if (log && log->changing)
+        *log =
+            (struct thread_log){.written = log->written + log->gathered.size, .level = log->level};
+    if (log && log->level > call->depth)
+        log->level = call->depth;
 }
 
 static void enter(void *context, struct cupatch_call *call)
@@ -131,5 +145,6 @@ const struct tool log_tool = {
     .stop = stop,
     .after_fork = after_fork,
     .calls_only = true,
+    .call_left = call_left,
     .observer = {.wants = wants, .enter = enter, .exit = leave},
 };

@@ -42,7 +42,7 @@ bool machine_place_arguments(const struct cupatch_function *function, uint16_t *
                              struct passing *passing)
 {
     struct area integers = {FRAME_INTEGERS, FRAME_FLOATS};
-    struct area floats = {FRAME_FLOATS, offsetof(struct frame, observation)};
+    struct area floats = {FRAME_FLOATS, offsetof(struct frame, padding)};
     struct area stack = {FRAME_SIZE, UINT16_MAX};
 
     /* The stubs hand back one integer register; a large result goes through a hidden pointer. */

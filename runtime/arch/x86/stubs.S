@@ -95,15 +95,16 @@
     mov %fs:THREAD_LINK(%rax), %r10
 .endm
 
-/* Follows LOAD_THREAD. Leaves the frame's address in %r10. */
+/* Follows LOAD_THREAD. Leaves the frame's address in %r10. The link is stored last, so that a
+ * signal handler never finds one without the way back. */
 .macro BEGIN_LINK
     .cfi_personality 0x1b, dispatch_unwind
     OPEN_FRAME
     push %r10
     pushq %fs:THREAD_FRAME(%rax)
     lea IN_FRAME(0), %r10
-    mov %r11, %fs:THREAD_LINK(%rax)
     mov %r10, %fs:THREAD_FRAME(%rax)
+    mov %r11, %fs:THREAD_LINK(%rax)
 .endm
 
 .macro END_LINK
@@ -183,8 +184,8 @@ FUNCTION machine_enter_light
     lea dispatch_idle(%rip), %r10
     cmp %r10, %fs:THREAD_LINK(%rax)
     jne enter_light_nested
-    mov %r11, %fs:THREAD_LINK(%rax)
     mov %rsp, %fs:THREAD_ENTRY(%rax)
+    mov %r11, %fs:THREAD_LINK(%rax)
     push %r10
     .cfi_adjust_cfa_offset 8
     call *LINK_CODE(%r11)
@@ -257,7 +258,6 @@ FUNCTION machine_call
 END machine_call
 
 FUNCTION machine_call_last
-    .cfi_personality 0x1b, dispatch_unwind_last
     mov dispatch_thread@gottpoff(%rip), %rax
     mov %rdi, %fs:THREAD_LINK(%rax)
     CALL_WITH_FRAME LINK_CODE

@@ -15,6 +15,7 @@
 
 #ifndef __ASSEMBLER__
 #include <cpuid.h>
+#include <setjmp.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -32,13 +33,20 @@
 struct frame {
     uint64_t integers[6]; /* the first integer and pointer arguments, in order */
     uint64_t floats[8];
-    struct observation *observation;
-    uint64_t padding;
+    uint64_t padding[2];
     struct frame *outer_frame;
     const struct link *outer_link;
     void *frame_pointer;
     void *caller;
 };
+
+/* The stack pointer that a longjmp will set. glibc has scrambled it with the thread's guard. */
+static inline uintptr_t machine_jump_stack(const sigjmp_buf buffer)
+{
+    uintptr_t word = (uintptr_t)buffer->__jmpbuf[6];
+    __asm__("ror $17, %0; xor %%fs:0x30, %0" : "+r"(word));
+    return word;
+}
 
 /* The cycle counter, which is cheaper to read than a clock, as Linux lists its clock sources. */
 #define COUNTER_NAME "tsc"

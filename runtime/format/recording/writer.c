@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
 
+#include "base/signals.h"
 #include "format/recording/hash.h"
 
 /* Records are packed on the path of a launch, so they get a level that codes no entropy. */
@@ -117,6 +117,7 @@ static uint64_t append(struct recording_writer *writer, const struct recording_p
 
 static void append_records(struct recording_writer *writer, const void *bytes, size_t size)
 {
+    HOLD_SIGNALS;
     struct recording_chunk chunk = {
         .kind = CHUNK_RECORDS, .size = (uint32_t)size, .hash = recording_hash(bytes, size).low};
     if (size > RECORDING_CHUNK_LIMIT || !pack(writer->packers, chunk, bytes))
@@ -198,6 +199,7 @@ static uint64_t store_piece(struct recording_writer *writer, struct recording_pa
     if (offset)
         return offset;
 
+    HOLD_SIGNALS;
     struct recording_chunk chunk = {.kind = CHUNK_DATA, .size = (uint32_t)size, .hash = hash.low};
     if (!pack(packer, chunk, bytes)) {
         writer->failure = ENOMEM;
@@ -238,19 +240,16 @@ static size_t threads_for(size_t pieces)
     return count < RECORDING_MAX_PACKERS ? count : RECORDING_MAX_PACKERS;
 }
 
-/* The helpers live only as long as the job, and take none of the program's signals. */
+/* The helpers take none of the program's signals. The job lies on this thread's stack, so this
+ * thread takes none either until they have ended. */
 static void store_in_threads(struct piece_job *job, size_t helper_count)
 {
     pthread_t helpers[RECORDING_MAX_PACKERS];
-    sigset_t all;
-    sigset_t old;
     size_t started = 0;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
+    HOLD_SIGNALS;
     while (started < helper_count
            && pthread_create(&helpers[started], NULL, store_pieces, job) == 0)
         started++;
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
     store_pieces(job);
     while (started > 0)
         pthread_join(helpers[--started], NULL);
@@ -281,6 +280,15 @@ void recording_add_data(struct recording_writer *writer, enum record_type type, 
 {
     const struct buffer *references = recording_store(writer, data, size);
     recording_add(writer, type, words, words_size, references->data, references->size);
+}
+
+/* The published state has the truth. A chunk is added with signals held, so never by half. */
+void recording_recover(struct recording_writer *writer)
+{
+    writer->used = tail_size(writer->header->tail);
+    writer->digest = tail_digest((const char *)(writer->header + 1), writer->used);
+    writer->references = (struct buffer){0}; /* it may just have moved */
+    writer->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 bool recording_finish(struct recording_writer *writer)

@@ -55,6 +55,9 @@ const struct buffer *recording_store(struct recording_writer *writer, const void
 void recording_add_data(struct recording_writer *writer, enum record_type type, const void *words,
                         size_t words_size, const void *data, size_t size);
 
+/* After a signal handler has left one of the above. Its record is there whole, or not at all. */
+void recording_recover(struct recording_writer *writer);
+
 /* Ends the file and frees the writer. On failure errno has the cause. */
 bool recording_finish(struct recording_writer *writer);
 

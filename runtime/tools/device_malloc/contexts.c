@@ -1,7 +1,7 @@
+#include "base/lock.h"
 #include "tools/device_malloc/device_malloc.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -21,7 +21,7 @@ struct served_context {
 };
 
 /* This lock is held across driver calls, so it cannot be the global one. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock;
 static struct {
     LIST_HEAD(, rebound_module) modules; /* the newest first */
     struct device_malloc_totals ended;
@@ -37,13 +37,13 @@ static atomic_bool loaded_any;
 static int begin(void)
 {
     int mode = driver_relax_capture();
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     return mode;
 }
 
 static void end(int mode)
 {
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     driver_restore_capture(mode);
 }
 
@@ -203,9 +203,9 @@ bool contexts_prepare_launch(bool of_one_kernel)
 
 void contexts_unsettle(void)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     unsettled = true;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 static void check_last_words(struct context_allocator *allocator, void *unused)
@@ -219,9 +219,9 @@ static void check_last_words(struct context_allocator *allocator, void *unused)
 
 void contexts_explain_error(void)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     each_served(check_last_words, NULL, false);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 bool contexts_add_module(struct module *module)
@@ -229,13 +229,13 @@ bool contexts_add_module(struct module *module)
     struct rebound_module *rebound = module ? calloc(1, sizeof *rebound) : NULL;
     if (!rebound)
         return false;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     rebound->module = module;
     rebound->number = ++state.ended.modules;
     LIST_INSERT_HEAD(&state.modules, rebound, link);
     module->object.slots[TOOL_DEVICE_MALLOC] = rebound;
     unsettled = true;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return true;
 }
 
@@ -256,19 +256,19 @@ void contexts_object_ended(struct cuda_object *object)
 {
     if (object->kind != KIND_MODULE && object->kind != KIND_CONTEXT)
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     void *own = atomic_exchange(&object->slots[TOOL_DEVICE_MALLOC], NULL);
     if (own && object->kind == KIND_MODULE)
         LIST_REMOVE((struct rebound_module *)own, link);
     else if (own)
         device_malloc_add(&state.ended, &((struct served_context *)own)->allocator.totals);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     free(own);
 }
 
 enum admission contexts_admit_original(void)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     enum admission admission = state.in_use ? DENIED : SWITCHED_OFF;
     if (source_allocator() == ALLOCATOR_STATS)
         admission = ADMITTED;
@@ -276,7 +276,7 @@ enum admission contexts_admit_original(void)
         off = true;
     state.ended.modules_not_rebound++;
     state.ended.incomplete |= admission != DENIED;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return admission;
 }
 
@@ -298,16 +298,22 @@ static void add_totals(struct context_allocator *allocator, void *sum)
 
 struct device_malloc_totals contexts_totals(void)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     struct device_malloc_totals totals = state.ended;
     each_served(add_totals, &totals, true);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return totals;
+}
+
+void contexts_call_left(const struct cupatch_call *call)
+{
+    (void)call;
+    lock_abandon(&lock);
 }
 
 void contexts_forget_parent(void)
 {
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    lock = (struct lock){0};
     memset(&state, 0, sizeof state);
     loaded_any = false;
 }

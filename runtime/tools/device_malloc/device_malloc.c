@@ -100,6 +100,7 @@ const struct tool device_malloc_tool = {
     .summary = summarize,
     .stays = true,
     .calls = &calls,
+    .call_left = contexts_call_left,
     .context_created = context_created,
     .module_loading = load_rebound_if_needed,
     .ending = contexts_object_ending,

@@ -150,6 +150,7 @@ bool contexts_have_code(void);
 struct device_malloc_totals contexts_totals(void);
 
 /* A forked child cannot use its parent's contexts. */
+void contexts_call_left(const struct cupatch_call *call);
 void contexts_forget_parent(void);
 
 /* ---- loads.c ---- */

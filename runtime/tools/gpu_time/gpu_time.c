@@ -124,8 +124,8 @@ static void work_end(struct work *work, void *timing)
 
 static void waited(struct cupatch_call *call)
 {
-    (void)call;
-    timers_collect();
+    if (!(call->flags & CUPATCH_UNWOUND))
+        timers_collect();
 }
 
 static const struct call_handler calls[MEANING_COUNT] = {[MEANING_WAITS] = {NULL, waited}};
@@ -172,6 +172,7 @@ const struct tool gpu_time_tool = {
     .after_fork = after_fork,
     .summary = summarize,
     .calls = &calls,
+    .call_left = timers_call_left,
     .ending = ending,
     .ended = ended,
     .work_kinds = WORK_BIT(LAUNCH) | WORK_BIT(GRAPH) | WORK_BIT(COPY),

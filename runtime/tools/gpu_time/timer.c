@@ -1,6 +1,5 @@
 #include "tools/gpu_time/timer.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -39,11 +38,12 @@ struct queue {
 /* It serves one context after another, and is never freed. */
 struct timer {
     struct timer *next;
-    pthread_mutex_t mutex;
+    struct lock lock;
     void *_Atomic context; /* NULL while it serves none */
     uint64_t id;           /* of the context that its events belong to, if it has any */
     unsigned launches;
-    struct queue *queues; /* none is empty */
+    struct queue *queues;       /* none is empty */
+    struct queue *spare_queues; /* so that a steady run stays out of malloc */
     struct timing *spare;
     void *anchor; /* an event that has happened, at about `anchor_ns` */
     uint64_t anchor_ns;
@@ -83,7 +83,7 @@ static void event_destroy(void *event)
         cuda.cuEventDestroy_v2(event);
 }
 
-/* ---- With the timer's mutex ---- */
+/* ---- With the timer's lock ---- */
 
 /*
  * Events have no wall time, and making one that has would mean waiting for it. But work starts
@@ -178,7 +178,8 @@ static void collect(struct timer *timer, const struct queue *only)
             place = &queue->next;
         } else {
             *place = queue->next;
-            free(queue);
+            queue->next = timer->spare_queues;
+            timer->spare_queues = queue;
         }
     }
     driver_restore_capture(mode);
@@ -201,6 +202,14 @@ static void empty_timer(struct timer *timer, bool context_lives)
     timer->anchor = NULL;
 }
 
+static struct queue *take_spare_queue(struct timer *timer)
+{
+    struct queue *queue = timer->spare_queues;
+    if (queue)
+        timer->spare_queues = queue->next;
+    return queue ? queue : malloc(sizeof *queue);
+}
+
 static struct queue *enqueue(struct timer *timer, struct timing *timing)
 {
     uint32_t thread = timing->span.stream == CU_STREAM_PER_THREAD ? timing->span.thread : 0;
@@ -209,7 +218,7 @@ static struct queue *enqueue(struct timer *timer, struct timing *timing)
         queue = queue->next;
     if (queue) {
         queue->last->next = timing;
-    } else if ((queue = malloc(sizeof *queue))) {
+    } else if ((queue = take_spare_queue(timer))) {
         *queue = (struct queue){timer->queues, timing->span.stream, thread, .first = timing};
         timer->queues = queue;
     } else {
@@ -233,7 +242,7 @@ static struct timer *timer_of(struct context *context)
     while (timer && timer->context)
         timer = timer->next;
     if (!*slot && !timer && (timer = malloc(sizeof *timer))) {
-        *timer = (struct timer){timers, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        *timer = (struct timer){.next = timers};
         timers = timer;
     }
     if (!*slot && timer) {
@@ -265,12 +274,12 @@ struct timing *timing_start(const struct gpu_span *span, struct context *context
     if (!timer)
         return NULL;
     uint64_t id = driver_context_id(span->context);
-    pthread_mutex_lock(&timer->mutex);
+    lock_take(&timer->lock);
     if (id != timer->id)
         empty_timer(timer, false);
     timer->id = id;
     struct timing *timing = take_spare(timer);
-    pthread_mutex_unlock(&timer->mutex);
+    lock_release(&timer->lock);
     if (!timing)
         return NULL;
 
@@ -294,7 +303,7 @@ void timing_end(struct timing *timing, bool sent)
     bool recorded = sent && cuda.cuEventRecord(timing->second_event, timing->span.stream) == 0;
     missing += sent;
 
-    pthread_mutex_lock(&timer->mutex);
+    lock_take(&timer->lock);
     const struct queue *queue = recorded ? enqueue(timer, timing) : NULL;
     if (!queue)
         keep_spare(timer, timing);
@@ -302,15 +311,18 @@ void timing_end(struct timing *timing, bool sent)
         collect(timer, NULL);
     else if (queue->length >= BATCH)
         collect(timer, queue);
-    pthread_mutex_unlock(&timer->mutex);
+    lock_release(&timer->lock);
 }
 
+/* A signal handler may have come here from the middle of a timer's code. */
 void timers_collect(void)
 {
     for (struct timer *timer = timers; timer; timer = timer->next) {
-        pthread_mutex_lock(&timer->mutex);
+        if (lock_is_held(&timer->lock))
+            continue;
+        lock_take(&timer->lock);
         collect(timer, NULL);
-        pthread_mutex_unlock(&timer->mutex);
+        lock_release(&timer->lock);
     }
 }
 
@@ -319,14 +331,28 @@ void timer_close(struct context *context, bool has_gone)
     struct timer *timer = context->object.slots[TOOL_GPU_TIME];
     if (!timer)
         return;
-    pthread_mutex_lock(&timer->mutex);
+    lock_take(&timer->lock);
     bool lives = !has_gone && driver_context_id(timer->context) == timer->id;
     if (lives)
         collect(timer, NULL);
     empty_timer(timer, lives);
     if (has_gone)
         timer->context = NULL;
-    pthread_mutex_unlock(&timer->mutex);
+    lock_release(&timer->lock);
+}
+
+/* Lists that may be half changed are forgotten, and their timings count as missing. */
+void timers_call_left(const struct cupatch_call *call)
+{
+    (void)call;
+    for (struct timer *timer = timers; timer; timer = timer->next) {
+        if (lock_is_held(&timer->lock)) {
+            timer->queues = timer->spare_queues = NULL;
+            timer->spare = NULL;
+            timer->anchor = NULL;
+        }
+        lock_abandon(&timer->lock);
+    }
 }
 
 uint64_t timers_missing(void)

@@ -24,6 +24,7 @@ void timer_close(struct context *context, bool has_gone);
 /* How many timings were lost, or are still waiting. */
 uint64_t timers_missing(void);
 
+void timers_call_left(const struct cupatch_call *call);
 void timers_after_fork(void);
 
 #endif

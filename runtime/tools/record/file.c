@@ -58,6 +58,7 @@ bool file_claim(void)
 {
     if (file.tried)
         return false;
+    HOLD_SIGNALS;
     file.tried = true;
     file.open = output_claim(&output) && start();
     if (!file.open)
@@ -67,6 +68,7 @@ bool file_claim(void)
 
 void file_finish(void)
 {
+    HOLD_SIGNALS;
     if (file.open && !recording_finish(&file.writer))
         output_stop(&output);
     file.open = false;

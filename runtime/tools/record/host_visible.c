@@ -50,6 +50,7 @@ static struct region *region_new(uint64_t address, uint64_t size, enum region_ki
 struct region *host_visible_add(struct allocation *allocation, uint64_t address, uint64_t size,
                                 enum region_kind kind)
 {
+    HOLD_SIGNALS;
     struct region *region = region_new(address, size, kind);
     if (!region)
         return NULL;
@@ -106,6 +107,10 @@ void host_visible_after_fork(void)
 
 void host_visible_expose(struct region *region, enum exposure exposure)
 {
+    exposures |= region->exposure & exposure;
+    if (region->exposure & exposure)
+        return;
+    HOLD_SIGNALS;
     if (!region->announced) {
         region->hashes = calloc(region->size / BLOCK + 1, sizeof *region->hashes);
         region->announced = region->hashes || emit_gap(0, "the recorder ran out of memory");
@@ -115,7 +120,7 @@ void host_visible_expose(struct region *region, enum exposure exposure)
     }
     if (!region->exposure)
         LIST_INSERT_HEAD(&regions.exposed, region, exposed_link);
-    exposure_changes += !(region->exposure & exposure);
+    exposure_changes++;
     region->exposure |= exposure;
     exposures |= exposure;
 }
@@ -139,8 +144,11 @@ void host_visible_expose_to_graphs(uint64_t address, uint64_t size, bool written
     for (struct region *known = LIST_FIRST(&regions.pageable); !region && known;
          known = LIST_NEXT(known, link))
         region = known->address == address && known->size == size ? known : NULL;
-    if (!region && (region = region_new(address, size, REGION_PAGEABLE)))
-        LIST_INSERT_HEAD(&regions.pageable, region, link);
+    if (!region) {
+        HOLD_SIGNALS;
+        if ((region = region_new(address, size, REGION_PAGEABLE)))
+            LIST_INSERT_HEAD(&regions.pageable, region, link);
+    }
     if (region) {
         region->written_by_graph |= written;
         host_visible_expose(region, TO_GRAPHS);
@@ -241,6 +249,7 @@ void host_visible_finish_step(uint64_t stream)
 
 void host_visible_end_step(void)
 {
+    HOLD_SIGNALS;
     for (struct region *region = LIST_FIRST(&regions.exposed), *next = NULL; region;
          region = next) {
         next = LIST_NEXT(region, exposed_link);

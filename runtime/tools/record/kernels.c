@@ -62,6 +62,7 @@ uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
         return 0;
     uint64_t module = module_use(current, recorded->module);
     if (module != recorded->module_id) {
+        HOLD_SIGNALS;
         struct record_kernel record = {recorder_new_id(), module, emit_name(function->name)};
         emit(RECORD_KERNEL, &record, sizeof record, NULL, 0);
         recorded->module_id = module;

@@ -47,6 +47,7 @@ uint64_t module_use(const struct recorded_call *current, struct recorded_module 
     if (module->record.id)
         return module->record.id;
 
+    HOLD_SIGNALS;
     module->record.id = recorder_new_id();
     if (module->record.is_library)
         LIST_INSERT_HEAD(&used_libraries, module, link);
@@ -133,6 +134,7 @@ static void take_options(struct record_module *record, const struct jit_options 
 /* An image that cannot be read is a gap only if one of its kernels is launched. */
 void modules_keep_image(struct module *module, const struct module_load *load)
 {
+    HOLD_SIGNALS;
     struct recorded_module *recorded = calloc(1, sizeof *recorded);
     if (!recorded)
         return;
@@ -174,7 +176,9 @@ void find_variable_exit(struct recorded_call *current)
         && !unlocked(address_attribute(variable.address, CU_POINTER_ATTRIBUTE_IS_MANAGED))) {
         module->has_variables = true;
         emit(RECORD_VARIABLE, &variable, sizeof variable, NULL, 0);
-    } else if (array_push(&module->managed, {.record = variable})) {
-        announce_managed(module, &module->managed.items[module->managed.count - 1]);
+    } else {
+        HOLD_SIGNALS;
+        if (array_push(&module->managed, {.record = variable}))
+            announce_managed(module, &module->managed.items[module->managed.count - 1]);
     }
 }

@@ -5,12 +5,11 @@
  * call. A call that blocks may be waiting for another thread's, so no thread waits long for its
  * turn.
  */
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "base/per_thread.h"
 #include "tools/record/host_visible.h"
 
-#define PATIENCE_SECONDS 2
+#define PATIENCE_NS 2000000000U
 
 struct handlers {
     record_handler *enter;
@@ -39,8 +38,8 @@ static const struct handlers by_meaning[MEANING_COUNT] = {
     [MEANING_CALLS_BACK] = {callback_enter, callback_exit},
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock;
+static struct lock turn;
 static atomic_bool turn_is_overdue;
 static struct per_thread threads;
 static _Thread_local void *own_thread;
@@ -48,25 +47,20 @@ static _Atomic uint64_t thread_count;
 
 void recorder_lock(void)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
 }
 
 void recorder_unlock(void)
 {
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 static bool take_turn(void)
 {
-    if (pthread_mutex_trylock(&turn) == 0)
-        return true;
-    if (turn_is_overdue)
-        return false;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += PATIENCE_SECONDS;
-    bool taken = pthread_mutex_timedlock(&turn, &deadline) == 0;
-    turn_is_overdue = !taken;
+    bool patient = !turn_is_overdue;
+    bool taken = lock_take_within(&turn, patient ? PATIENCE_NS : 0);
+    if (patient && !taken)
+        turn_is_overdue = true;
     return taken;
 }
 
@@ -123,15 +117,28 @@ static void begin(struct recorded_call *current)
         handlers_of(function).enter(current);
 }
 
+/* From a signal handler or a coroutine, or after a way out of a call that cupatch does not see. */
+static void note_nested(const struct cupatch_call *call)
+{
+    if (!work_kind_of(call->function) || lock_is_held(&lock))
+        return;
+    recorder_lock();
+    emit_gap(0, "%s was called while its thread was inside another call", call->function->name);
+    recorder_unlock();
+}
+
 static void enter(void *context, struct cupatch_call *call)
 {
     (void)context;
     struct recorded_call *current = per_thread_get(&threads, &own_thread);
     call->scratch[0] = current && !current->busy;
-    if (!call->scratch[0])
+    if (!call->scratch[0]) {
+        note_nested(call);
         return;
-    current->busy = true;
+    }
     current->call = call;
+    atomic_signal_fence(memory_order_release);
+    current->busy = true;
     current->synchronous = current->dropped = false;
     if (!current->thread)
         current->thread = ++thread_count;
@@ -151,7 +158,7 @@ static void end(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
     record_handler *handler = handlers_of(call->function).exit;
-    bool happened = !(call->flags & (CUPATCH_UNWOUND | CUPATCH_SKIPPED))
+    bool happened = !(call->flags & CUPATCH_SKIPPED)
                  && (call->result == 0 || meaning_of(call->function) == MEANING_ENDS_CAPTURE);
     emit_result(call->result);
     if (!happened || !handler || !recorder_writer())
@@ -166,7 +173,7 @@ static void leave(void *context, struct cupatch_call *call)
 {
     (void)context;
     struct recorded_call *current = own_thread;
-    if (!call->scratch[0] || !current)
+    if (!call->scratch[0] || !current || !current->busy)
         return;
     recorder_lock();
     end(current);
@@ -177,11 +184,37 @@ static void leave(void *context, struct cupatch_call *call)
     recorder_unlock();
     if (current->ordered) {
         atomic_store_explicit(&turn_is_overdue, false, memory_order_relaxed);
-        pthread_mutex_unlock(&turn);
+        lock_release(&turn);
     }
     current->busy = false;
     if (has_ended)
         tool_stop(TOOL_RECORD);
+}
+
+/* A wait changes nothing, so the recording lacks nothing if one is left. */
+static void call_left(const struct cupatch_call *call)
+{
+    struct recorded_call *current = own_thread;
+    if (lock_is_held(&lock) && recorder_writer())
+        recording_recover(recorder_writer());
+    lock_abandon(&lock);
+    if (!current || !current->busy || current->call != call)
+        return;
+
+    recorder_lock();
+    if (handlers_of(call->function).exit != wait_exit)
+        emit_gap(0, "the program left %s before it returned, so its effect is not known",
+                 call->function->name);
+    if (lock_is_held(&turn) || current->synchronous)
+        host_visible_end_step();
+    current->bytes = (struct buffer){0}; /* it may just have moved */
+    current->wrapper = NULL;
+    current->kept[0] = 0;
+    recorder_unlock();
+    if (lock_is_held(&turn))
+        turn_is_overdue = false;
+    lock_abandon(&turn);
+    current->busy = false;
 }
 
 /* cuInit changes nothing, but claims the file. */
@@ -226,7 +259,10 @@ static void ending(struct cuda_object *object)
 
 static void ended(struct cuda_object *object)
 {
+    if (!object->slots[TOOL_RECORD] && !is_whole_context(object))
+        return;
     recorder_lock();
+    HOLD_SIGNALS;
     if (object->kind == KIND_ALLOCATION) {
         host_visible_remove(object->slots[TOOL_RECORD]);
     } else if (object->kind == KIND_MODULE) {
@@ -243,13 +279,15 @@ static void ended(struct cuda_object *object)
 static void stop(void)
 {
     recorder_lock();
+    if (tools_missed_exit)
+        emit_gap(0, "the program ended inside a hook, and its last calls went unseen");
     file_finish();
     recorder_unlock();
 }
 
 static void after_fork(void)
 {
-    lock = turn = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    lock = turn = (struct lock){0};
     per_thread_abandon(&threads, &own_thread);
     modules_after_fork();
     host_visible_after_fork();
@@ -285,6 +323,7 @@ const struct tool record_tool = {
     .stop = stop,
     .after_fork = after_fork,
     .observer = {.place = CUPATCH_INSIDE, .wants = wants, .enter = enter, .exit = leave},
+    .call_left = call_left,
     .limit_set = limit_set,
     .module_loaded = module_loaded,
     .ending = ending,

@@ -1,10 +1,14 @@
 /*
  * What the recorder's files share. Handlers run with the recorder's lock, which `unlocked` and the
  * waits let go of: the driver may be waiting for a host callback that needs it.
+ *
+ * A signal handler may leave this code at any instruction, and recording then goes on. So signals
+ * are held while a list changes.
  */
 #ifndef CUPATCH_TOOLS_RECORD_RECORDER_H
 #define CUPATCH_TOOLS_RECORD_RECORDER_H
 
+#include "base/signals.h"
 #include "format/recording/writer.h"
 #include "model/tool.h"
 

@@ -1,21 +1,28 @@
 #include "tools/swap/swap.h"
 
-#include <pthread.h>
+#include "base/lock.h"
 
 struct launched launched;
 
-static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct lock lock;
 static struct original *spare_originals;
 static atomic_bool given_up;
 
 void swap_lock(void)
 {
-    pthread_mutex_lock(&mutex);
+    lock_take(&lock);
 }
 
 void swap_unlock(void)
 {
-    pthread_mutex_unlock(&mutex);
+    lock_release(&lock);
+}
+
+void swap_call_left(const struct cupatch_call *call)
+{
+    (void)call;
+    lock_abandon(&lock);
+    replacement_let_go();
 }
 
 /* Made if new. */
@@ -172,7 +179,7 @@ void originals_object_ended(struct cuda_object *object)
 
 void originals_after_fork(void)
 {
-    mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    lock = (struct lock){0};
     given_up = given_up || !LIST_EMPTY(&launched.modules);
     launched = (struct launched){.modules = {NULL}};
 }

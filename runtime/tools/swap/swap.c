@@ -37,6 +37,7 @@ const struct tool swap_tool = {
     .after_fork = after_fork,
     .stays = true,
     .calls = &calls,
+    .call_left = swap_call_left,
     .module_loaded = modules_note_load,
     .ending = originals_object_ending,
     .ended = ended,

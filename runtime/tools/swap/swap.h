@@ -59,6 +59,7 @@ extern struct launched {
 
 void swap_lock(void);
 void swap_unlock(void);
+void swap_call_left(const struct cupatch_call *call);
 
 /* Takes the lock only to make a new one. NULL if the driver does not know enough of the kernel. */
 struct original *original_get(struct kernel *kernel, struct context *context, uint64_t threads);

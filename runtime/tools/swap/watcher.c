@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/signals.h"
 
 #define MILLISECOND_NS UINT64_C(1000000)
 #define POLL_NS (20 * MILLISECOND_NS)
@@ -236,21 +237,25 @@ static void wake(void)
     joinable = true;
 }
 
+/* A thread that a signal handler takes out of a wait spoils the condition variable. So signals come
+ * only between short waits. */
 void watcher_settle(void)
 {
-    int cancellation = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-    pthread_mutex_lock(&mutex);
-    wake();
-    if (state == RUNNING) {
-        unsigned long question = ++asked;
-        pthread_cond_broadcast(&changed);
-        for (uint64_t end = clock_nanoseconds() + LONGEST_WAIT_NS;
-             state == RUNNING && answered < question && wait_until(end);)
-            continue;
+    unsigned long question = 0;
+    uint64_t end = clock_nanoseconds() + LONGEST_WAIT_NS;
+    for (bool waits = true; waits;) {
+        HOLD_SIGNALS;
+        pthread_mutex_lock(&mutex);
+        wake();
+        if (state == RUNNING && question == 0) {
+            question = ++asked;
+            pthread_cond_broadcast(&changed);
+        }
+        waits = state == RUNNING && answered < question && clock_nanoseconds() < end;
+        if (waits)
+            wait_until(clock_nanoseconds() + QUICK_POLL_NS);
+        pthread_mutex_unlock(&mutex);
     }
-    pthread_mutex_unlock(&mutex);
-    pthread_setcancelstate(cancellation, NULL);
 }
 
 void watcher_review(void)

@@ -78,6 +78,7 @@ static inline struct note *note_at(const struct thread_writer *writer,
 __attribute__((noinline)) static bool
 add_note(struct thread_writer *writer, const struct cupatch_call *call, struct open_call *open)
 {
+    HOLD_SIGNALS;
     size_t size = (call->function->id + 1) * sizeof(struct note);
     if (size > writer->functions.size
         && !buffer_extend(&writer->functions, size - writer->functions.size))

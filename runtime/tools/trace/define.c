@@ -118,6 +118,7 @@ static uint32_t define_once(const void *thing, enum trace_definition_kind kind)
     uint32_t number = number_of(thing);
     if (number > 0 || !thing)
         return number;
+    HOLD_SIGNALS;
     global_lock();
     number = kind == TRACE_DEFINE_TEXT ? text_number(thing) : function_number(thing);
     if (number > 0)

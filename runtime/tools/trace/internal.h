@@ -1,10 +1,16 @@
-/* CUPATCH_TRACE: what the files of the tool share. */
+/*
+ * CUPATCH_TRACE: what the files of the tool share.
+ *
+ * A signal handler may leave this code at any instruction, and the thread then writes on. One store
+ * makes a record count. Whatever takes more than that is rare, and is done with signals held.
+ */
 #ifndef CUPATCH_TOOLS_TRACE_INTERNAL_H
 #define CUPATCH_TOOLS_TRACE_INTERNAL_H
 
 #include "arch/machine.h"
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/signals.h"
 #include "format/trace/layout.h"
 #include "model/tool.h"
 
@@ -66,8 +72,8 @@ void store_seal(struct trace_block *block);
 /* Brings the header's length of a tick up to date. */
 void store_calibrate(void);
 
-/* At exit. */
-void store_finish(void);
+/* At exit. Unless the trace `is_whole`, it says that it stopped before the program did. */
+void store_finish(bool is_whole);
 
 /* For a forked child, in which no block is mapped. */
 void store_after_fork(void);
@@ -104,6 +110,7 @@ bool writers_init(void);
 void writers_after_fork(void);
 
 struct thread_writer *writer_open_slowly(void);
+void writer_unlock(struct thread_writer *writer);
 
 /* This thread's writer, or NULL once the trace has stopped. Call no CUDA until it is closed. */
 static inline struct thread_writer *writer_open(void)
@@ -113,10 +120,8 @@ static inline struct thread_writer *writer_open(void)
 
 static inline void writer_close(struct thread_writer *writer)
 {
-    if (writer->locked) {
-        writer->locked = false;
-        global_unlock();
-    }
+    if (writer->locked)
+        writer_unlock(writer);
 }
 
 /* Writes a thread record, in a new block unless `size` more bytes fit after it. */

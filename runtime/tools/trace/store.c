@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "api/filter.h"
 #include "base/text.h"
 #include "settings/settings.h"
 #include "tools/output/output.h"
@@ -119,6 +120,10 @@ static void move_to_file(void)
 
 void store_notice(const struct cupatch_function *function)
 {
+    if (store_state != STORE_IN_MEMORY
+        || (output.registered && api_is_registration(function->name)))
+        return;
+    HOLD_SIGNALS;
     global_lock();
     output_notice(&output, function);
     move_to_file();
@@ -261,14 +266,14 @@ bool store_copy(struct trace_block *block)
     return true;
 }
 
-void store_finish(void)
+void store_finish(bool is_whole)
 {
     global_lock();
     output_finish(&output);
     move_to_file();
     if (store.header) {
         store_calibrate();
-        set_flag(TRACE_FINISHED);
+        set_flag(is_whole ? TRACE_FINISHED : TRACE_FINISHED | TRACE_STOPPED);
     }
     global_unlock();
 }

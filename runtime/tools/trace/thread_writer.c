@@ -38,6 +38,7 @@ static bool empty_block(struct thread_writer *writer)
 
 bool writer_restart(struct thread_writer *writer, size_t size)
 {
+    HOLD_SIGNALS;
     struct trace_thread_record *record = NULL;
     if (sizeof *record + WRITER_NAME_SIZE + size > writer->room) {
         if (!empty_block(writer))
@@ -62,6 +63,7 @@ bool writer_restart(struct thread_writer *writer, size_t size)
 
 static struct thread_writer *take_writer(void)
 {
+    HOLD_SIGNALS;
     struct thread_writer *writer = per_thread_claim(&writers, &own_writer);
     if (!writer)
         return NULL;
@@ -86,6 +88,15 @@ struct thread_writer *writer_open_slowly(void)
     return writer;
 }
 
+/* A thread that left this code early has given the lock up already. */
+void writer_unlock(struct thread_writer *writer)
+{
+    const void *frame = NULL;
+    writer->locked = false;
+    if (global_lock_is_held(&frame))
+        global_unlock();
+}
+
 void writer_add(struct thread_writer *writer, enum trace_record_kind kind, const void *record,
                 size_t size, uint64_t now)
 {
@@ -106,6 +117,7 @@ struct trace_tally *writer_tally(struct thread_writer *writer, enum trace_tally_
     if (tally)
         return tally;
 
+    HOLD_SIGNALS;
     struct trace_block *block = writer->tally_block;
     if (!block || sizeof *block + block->used + sizeof *tally > block->size)
         block = writer->tally_block = store_map(TRACE_BLOCK_TALLIES, TRACE_PAGE, 0);

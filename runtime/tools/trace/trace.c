@@ -16,13 +16,21 @@ static bool wants(void *context, const struct cupatch_function *function)
 /* Other threads may still be writing, so only this one's block can be sealed. */
 static void stop(void)
 {
-    store_finish();
+    store_finish(!tools_missed_exit);
     struct thread_writer *writer = own_writer ? writer_open() : NULL;
     if (!writer)
         return;
     if (writer_restart(writer, 0) && writer->depth == 0)
         store_seal(writer->block);
     writer_close(writer);
+}
+
+/* The trace has no more calls open than there are around this one. */
+static void call_left(const struct cupatch_call *call)
+{
+    struct thread_writer *writer = own_writer;
+    if (writer && writer->depth > call->depth)
+        writer->depth = (uint8_t)call->depth;
 }
 
 static void after_fork(void)
@@ -49,6 +57,7 @@ const struct tool trace_tool = {
     .stop = stop,
     .after_fork = after_fork,
     .observer = {.wants = wants, .enter = trace_call_enter, .exit = trace_call_exit},
+    .call_left = call_left,
     .memory_changed = trace_add_memory,
     .copied = trace_add_copy,
     .work_timed = trace_add_span,

@@ -1,0 +1,25 @@
+#include "base/signals.h"
+
+#include <pthread.h>
+
+#include "base/array.h"
+
+/* A fault whose signal is blocked kills the process, even if the program has a handler for it. */
+struct held_signals signals_hold(void)
+{
+    static const int faults[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    struct held_signals held;
+    sigset_t set;
+    sigfillset(&set);
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        sigdelset(&set, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &set, &held.mask);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &held.cancellation);
+    return held;
+}
+
+void signals_release(const struct held_signals *held)
+{
+    pthread_setcancelstate(held->cancellation, NULL);
+    pthread_sigmask(SIG_SETMASK, &held->mask, NULL);
+}
