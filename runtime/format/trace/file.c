@@ -162,6 +162,57 @@ static void sort_places(struct trace_places *places)
         qsort(places->items, places->count, sizeof *places->items, by_sequence);
 }
 
+/* How many bytes a block holds, checked. */
+static bool measure(const struct trace_file *file, struct trace_place place, uint32_t *used,
+                    struct error *error)
+{
+    struct buffer scratch = {0};
+    const struct trace_block *block = trace_file_load(file, place, &scratch, error);
+    *used = block ? block->used : 0;
+    buffer_free(&scratch);
+    return block != NULL;
+}
+
+/*
+ * Release 0.1.0 let a signal handler end the program while a full block was being put away, and
+ * then did that again at exit. The second copy has the same records or more, or else it was made
+ * after the block had been emptied. Either way the fuller one is right.
+ */
+static bool drop_second_copies(struct trace_file *file, struct trace_places *places,
+                               struct error *error)
+{
+    size_t kept = 0;
+    ARRAY_EACH (place, places) {
+        struct trace_place *last = kept > 0 ? &places->items[kept - 1] : NULL;
+        uint32_t used[2] = {0};
+        if (!last || last->sequence != place->sequence) {
+            places->items[kept++] = *place;
+            continue;
+        }
+        if (!measure(file, *last, &used[0], error) || !measure(file, *place, &used[1], error))
+            return false;
+        *last = used[1] > used[0] ? *place : *last;
+        file->interrupted = true;
+    }
+    places->count = kept;
+    return true;
+}
+
+/* Or it went on in the emptied block, which had not been given its next number. */
+static void renumber_emptied_block(struct trace_file *file, struct trace_block_list *blocks)
+{
+    struct trace_block *newest = (struct trace_block *)blocks->newest.data;
+    const struct trace_places *places = &blocks->places;
+    struct error unused;
+    uint32_t used = 0;
+    if (newest && newest->used > 0 && places->count > 0 && !file->in_use
+        && places->items[places->count - 1].sequence == newest->sequence
+        && measure(file, places->items[places->count - 1], &used, &unused) && used > newest->used) {
+        newest->sequence++;
+        file->interrupted = true;
+    }
+}
+
 /* The mapped block ends its list. A copy of the same records may be unfinished, so it gives way. */
 static void end_with_mapped_block(struct trace_block_list *blocks)
 {
@@ -198,12 +249,15 @@ static bool close_gaps(const struct trace_file *file, struct trace_block_list *b
     return true;
 }
 
-static bool order_block_list(const struct trace_file *file, struct trace_block_list *blocks,
+static bool order_block_list(struct trace_file *file, struct trace_block_list *blocks,
                              struct error *error)
 {
     if (blocks->newest.size == 0 && !file->truncated && !file->in_use)
         return trace_damaged_at(blocks->mapped_at, error);
     sort_places(&blocks->places);
+    if (!drop_second_copies(file, &blocks->places, error))
+        return false;
+    renumber_emptied_block(file, blocks);
     end_with_mapped_block(blocks);
     if (blocks->places.failed)
         return error_set(error, "out of memory");

@@ -28,7 +28,8 @@ struct trace_file {
     int fd;
     struct trace_header header;
     bool truncated;
-    bool in_use; /* its writer still runs, and may overwrite old blocks */
+    bool interrupted; /* a signal handler came in the middle of its writer's work */
+    bool in_use;      /* its writer still runs, and may overwrite old blocks */
     struct ARRAY(struct trace_block_list) lists;
     struct trace_places definitions;
     struct trace_places tallies;
@@ -66,8 +67,7 @@ struct trace_names {
     struct map demangled; /* by interned text */
 };
 
-bool trace_names_read(struct trace_names *names, const struct trace_file *file,
-                      struct error *error);
+bool trace_names_read(struct trace_names *names, struct trace_file *file, struct error *error);
 void trace_names_free(struct trace_names *names);
 
 /* Sets `*entry` from one of those arrays. False if there is no such number. */

@@ -138,6 +138,44 @@ static bool define_all(struct trace_names *names, const struct buffer *stream)
     return true;
 }
 
+/* Where the definition at `at` ends. 0 unless it is whole, and of a known kind. */
+static size_t end_of(const struct buffer *stream, size_t at)
+{
+    const struct trace_definition *head = (const void *)(stream->data + at);
+    bool whole = stream->size - at >= sizeof *head && head->size <= stream->size - at - sizeof *head
+              && head->kind >= TRACE_DEFINE_TEXT && head->kind <= TRACE_DEFINE_FUNCTION;
+    return whole ? at + sizeof *head + head->size : 0;
+}
+
+static bool is_whole_from(const struct buffer *stream, size_t at)
+{
+    while (at > 0 && at < stream->size)
+        at = end_of(stream, at);
+    return at > 0;
+}
+
+/* Release 0.1.0 let a signal handler end the program between a definition's head and its body, and
+ * could define more at exit. Reading goes astray a few steps after such a head, at most. */
+static bool drop_lone_head(struct buffer *stream)
+{
+    size_t recent[8] = {0};
+    size_t count = 0;
+    for (size_t at = 0; at < stream->size && (at > 0 || count == 0); at = end_of(stream, at))
+        recent[count++ % COUNT_OF(recent)] = at;
+    if (count == 0 || end_of(stream, recent[(count - 1) % COUNT_OF(recent)]))
+        return false;
+    for (size_t i = count > COUNT_OF(recent) ? count - COUNT_OF(recent) : 0; i < count; i++) {
+        size_t head = recent[i % COUNT_OF(recent)];
+        size_t rest = head + sizeof(struct trace_definition);
+        if (rest < stream->size && is_whole_from(stream, rest)) {
+            memmove(stream->data + head, stream->data + rest, stream->size - rest);
+            buffer_truncate(stream, stream->size - sizeof(struct trace_definition));
+            return true;
+        }
+    }
+    return false;
+}
+
 /* The blocks hold one stream, which a missing block, or one that is not full, ends. */
 static bool gather(const struct trace_file *file, struct buffer *stream, struct error *error)
 {
@@ -158,14 +196,15 @@ static bool gather(const struct trace_file *file, struct buffer *stream, struct 
     return good && (!stream->failed || error_set(error, "out of memory"));
 }
 
-bool trace_names_read(struct trace_names *names, const struct trace_file *file, struct error *error)
+bool trace_names_read(struct trace_names *names, struct trace_file *file, struct error *error)
 {
     if (!array_push(&names->texts, NULL) || !array_push(&names->types, NULL)
         || !array_push(&names->functions, NULL))
         return error_set(error, "out of memory");
     struct buffer stream = {0};
-    bool good =
-        gather(file, &stream, error)
+    bool good = gather(file, &stream, error);
+    file->interrupted |= good && file->header.flags & TRACE_FINISHED && drop_lone_head(&stream);
+    good = good
         && (define_all(names, &stream) || error_set(error, TRACE_DAMAGED " in its definitions"));
     buffer_free(&stream);
     return good;

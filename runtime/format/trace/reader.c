@@ -40,7 +40,7 @@ static void take_facts(struct trace *trace)
         .rank = header->rank,
         .start_unix_ns = header->start_unix_ns,
         .finished = header->flags & TRACE_FINISHED,
-        .stopped = header->flags & TRACE_STOPPED,
+        .stopped = header->flags & TRACE_STOPPED || trace->reader.file.interrupted,
         .truncated = trace->reader.file.truncated,
         .running = trace->reader.file.in_use && !(header->flags & TRACE_FINISHED),
         .capped = header->flags & TRACE_CAPPED,
@@ -147,6 +147,9 @@ bool trace_warning(const struct trace *trace, unsigned *cursor, struct error *wa
         ++*cursor;
     if (*cursor == 0)
         error_format(warning, "the trace is truncated, and is read as far as it goes");
+    else if (*cursor == 1 && trace->reader.file.interrupted)
+        error_format(warning, "a signal handler interrupted the writing of the trace, which is "
+                              "read as far as it goes");
     else if (*cursor == 1)
         error_format(warning, "the trace stopped before the program did, as on a full disk");
     else if (*cursor == 2)
