@@ -52,6 +52,7 @@ static const char *const role_names[ROLE_COUNT][6] = {
     [ROLE_JIT_NAMES] = {"options", "jitOptions"},
 };
 
+/* Each thing is listed once it is whole, since a signal handler may jump out of this code. */
 /* NOLINTBEGIN(misc-no-recursion): types nest, and the generator allows no cycle. */
 
 static const struct cupatch_type *make_type(size_t index);
@@ -64,7 +65,6 @@ static const struct cupatch_member *make_members(size_t first, size_t count)
         return &room.members[place_of_list[first] - 1];
 
     struct cupatch_member *members = &room.members[members_used];
-    place_of_list[first] = (uint16_t)(members_used + 1);
     members_used += count;
     for (size_t i = 0; i < count; i++) {
         const struct packed_member *packed = &packed_members[first + i];
@@ -76,6 +76,8 @@ static const struct cupatch_member *make_members(size_t first, size_t count)
             .length = packed->length,
         };
     }
+    atomic_signal_fence(memory_order_release);
+    place_of_list[first] = (uint16_t)(members - room.members + 1);
     return members;
 }
 
@@ -95,6 +97,7 @@ static const struct cupatch_type *make_type(size_t index)
         .members = packed->target ? NULL : make_members(packed->members, packed->count),
         .target = make_type(packed->target),
     };
+    atomic_signal_fence(memory_order_release);
     type_of_index[index] = type;
     return type;
 }

@@ -205,8 +205,11 @@ void leave_exit(int status)
     bool in_hook = is_users(dispatch_thread.link);
     for (const struct frame *frame = dispatch_thread.frame; frame; frame = frame->outer_frame)
         in_hook |= is_users(frame->outer_link);
-    if (!in_hook)
-        dispatch_thread = (struct dispatch_thread){.link = &dispatch_idle};
+    if (!in_hook) {
+        dispatch_thread.observation = NULL;
+        dispatch_thread.link = &dispatch_idle;
+        dispatch_thread.frame = NULL;
+    }
     dispatch_thread.met_gate = false;
     exit(status);
 }

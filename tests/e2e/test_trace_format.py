@@ -35,8 +35,8 @@ def header(length, version=1):
     return (start + facts + state).ljust(PAGE, b"\0")
 
 
-def block(kind, body, mapped_at=0):
-    checked = struct.pack("<QQQ", mapped_at, 0, 0) + body
+def block(kind, body, mapped_at=0, sequence=0):
+    checked = struct.pack("<QQQ", mapped_at, sequence, 0) + body
     seal = len(body) << 32 | checksum(checked)
     return (b"CBLK" + struct.pack("<IIIQ", kind, PAGE, len(body), seal) + checked).ljust(
         PAGE, b"\0"
@@ -150,3 +150,48 @@ def test_a_flipped_bit_or_a_lost_block_is_noticed(whole, tmp_path):
     for offset, new in changes:
         damaged.write_bytes(data[:offset] + new + data[offset + len(new) :])
         assert "damaged" in cupatch("report", damaged, status=2).stderr
+
+
+def calling_trace(mapped, *copies, lone_head=b""):
+    """Each block is its sequence and the numbers of its calls, which come back as their results."""
+    name = definition(1, b"cuOld\0")
+    rest = definition(2, struct.pack("<5I", 1, 1, 4, 0, 0))
+    rest += definition(3, struct.pack("<6I", 1, 1, 1, 0, 1, 1))
+
+    def records(sequence, numbers):
+        thread = record(1, 0, struct.pack("<QI", 0, 77) + b"main\0") if numbers else b""
+        made = (record(2, number, struct.pack("<HHI", 1, number, 1)) for number in numbers)
+        return block(2, thread + b"".join(made), 2 * PAGE, sequence)
+
+    blocks = [block(1, name + lone_head + rest), *(records(*each) for each in (mapped, *copies))]
+    return header((len(blocks) + 1) * PAGE) + b"".join(blocks)
+
+
+# What release 0.1.0 left when a signal handler called exit in the middle of its work.
+INTERRUPTED = {
+    "copied twice": calling_trace((2, [5]), (0, [1, 2]), (1, [3, 4]), (1, [3, 4])),
+    "copied again with more": calling_trace((2, [5]), (0, [1]), (0, [1, 2]), (1, [3, 4])),
+    "copied again when empty": calling_trace((2, [5]), (0, [1, 2]), (1, [3, 4]), (1, [])),
+    "emptied, and not renumbered": calling_trace((1, [5]), (0, [1, 2]), (1, [3, 4])),
+    "a definition with no body": calling_trace(
+        (0, [1, 2, 3, 4, 5]), lone_head=struct.pack("<II", 1, 13)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", INTERRUPTED)
+def test_a_trace_whose_writer_a_signal_handler_left_has_each_call_once(tmp_path, form):
+    file = tmp_path / "t"
+    file.write_bytes(INTERRUPTED[form])
+    assert [call.result for call in calls(file)] == list("12345")
+    assert "a signal handler interrupted" in cupatch("report", file).stderr
+    assert totals(file)["processes"][0]["stopped"]
+
+
+def test_a_second_copy_excuses_no_other_damage(tmp_path):
+    in_place_of_another = calling_trace((3, [5]), (0, [1]), (1, [2]), (1, [2]))
+    flipped = bytearray(INTERRUPTED["copied twice"])
+    flipped[-PAGE + 60] ^= 1
+    for data in (in_place_of_another, flipped):
+        (tmp_path / "t").write_bytes(data)
+        assert "damaged" in cupatch("report", tmp_path / "t", status=2).stderr
