@@ -12,15 +12,20 @@ static bool reserve(struct buffer *buffer, size_t more)
     if (more < buffer->capacity - buffer->size)
         return true;
 
-    size_t capacity = (buffer->size + more) * 2 + 64;
-    char *data = more < SIZE_MAX / 4 ? realloc(buffer->data, capacity) : NULL;
-    if (!data) {
-        buffer->failed = true;
-        return false;
-    }
-    buffer->data = data;
-    buffer->capacity = capacity;
-    return true;
+    /* A signal handler that jumps out of here finds the buffer empty, never pointing at freed
+     * memory. */
+    struct buffer old = *buffer;
+    size_t capacity = (old.size + more) * 2 + 64;
+    volatile struct buffer *shown = buffer;
+    shown->size = 0;
+    shown->capacity = 0;
+    shown->data = NULL;
+    char *data = more < SIZE_MAX / 4 ? realloc(old.data, capacity) : NULL;
+    shown->data = data ? data : old.data;
+    shown->capacity = data ? capacity : old.capacity;
+    shown->size = old.size;
+    shown->failed = !data;
+    return data != NULL;
 }
 
 void *buffer_extend(struct buffer *buffer, size_t size)

@@ -1,6 +1,7 @@
 /* What all records have in common: how they are made, found, listed and ended. */
 #include <string.h>
 
+#include "base/signals.h"
 #include "model/internal.h"
 
 static const struct {
@@ -32,6 +33,7 @@ static struct allocated_record {
 
 static struct cuda_object *allocate(enum object_kind kind)
 {
+    HOLD_SIGNALS;
     struct allocated_record *record =
         calloc(1, offsetof(struct allocated_record, object) + kinds[kind].size);
     if (!record)

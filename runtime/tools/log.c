@@ -19,7 +19,7 @@ struct thread_log {
     struct buffer line;
     uint64_t written; /* bytes so far, so that a place among the lines survives a write */
     unsigned level;
-    volatile bool changing; /* the buffers */
+    volatile bool changing; /* `gathered` */
 };
 
 enum scratch {
@@ -72,26 +72,28 @@ static void leave(void *context, struct cupatch_call *call)
         return;
 
     log->level = (unsigned)call->scratch[LEVEL];
-    log->changing = true;
     buffer_truncate(&log->line, 0);
     log_line_begin(&log->line, log->level);
     describe_call(&log->line, call, call->function->flags & CUPATCH_LAUNCH ? work_of(call) : NULL);
     log_line_end(&log->line, call->function->flags & CUPATCH_UNKNOWN ? NULL : &duration,
                  other_thread());
 
+    log->changing = true;
     insert(log, call->scratch[PLACE]);
     if (log->level == 0 || log->gathered.size > LOG_MAX_GATHERED)
         flush(log);
     log->changing = false;
 }
 
-/* Buffers that were changing may hold half a line, or have just moved. */
+/* Lines that were being moved or written are given up. */
 static void call_left(const struct cupatch_call *call)
 {
     struct thread_log *log = own_block;
-    if (log && log->changing)
-        *log =
-            (struct thread_log){.written = log->written + log->gathered.size, .level = log->level};
+    if (log && log->changing) {
+        log->written += log->gathered.size;
+        buffer_truncate(&log->gathered, 0);
+        log->changing = false;
+    }
     if (log && log->level > call->depth)
         log->level = call->depth;
 }

@@ -287,7 +287,6 @@ void recording_recover(struct recording_writer *writer)
 {
     writer->used = tail_size(writer->header->tail);
     writer->digest = tail_digest((const char *)(writer->header + 1), writer->used);
-    writer->references = (struct buffer){0}; /* it may just have moved */
     writer->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 

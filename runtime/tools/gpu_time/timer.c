@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/signals.h"
 
 /* A launch looks at its own stream once this many wait there, and now and then at all of them. */
 #define BATCH 16
@@ -128,12 +129,19 @@ static void keep_spare(struct timer *timer, struct timing *timing)
     timer->spare = timing;
 }
 
+/* A signal handler that left malloc would leave it locked. */
+static void *allocate(size_t size)
+{
+    HOLD_SIGNALS;
+    return calloc(1, size);
+}
+
 static struct timing *take_spare(struct timer *timer)
 {
     struct timing *timing = timer->spare;
     if (timing)
         timer->spare = timing->next;
-    else if ((timing = calloc(1, sizeof *timing)))
+    else if ((timing = allocate(sizeof *timing)))
         timing->timer = timer;
     return timing;
 }
@@ -207,7 +215,7 @@ static struct queue *take_spare_queue(struct timer *timer)
     struct queue *queue = timer->spare_queues;
     if (queue)
         timer->spare_queues = queue->next;
-    return queue ? queue : malloc(sizeof *queue);
+    return queue ? queue : allocate(sizeof *queue);
 }
 
 static struct queue *enqueue(struct timer *timer, struct timing *timing)

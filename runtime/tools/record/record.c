@@ -207,7 +207,6 @@ static void call_left(const struct cupatch_call *call)
                  call->function->name);
     if (lock_is_held(&turn) || current->synchronous)
         host_visible_end_step();
-    current->bytes = (struct buffer){0}; /* it may just have moved */
     current->wrapper = NULL;
     current->kept[0] = 0;
     recorder_unlock();
