@@ -47,7 +47,7 @@ enum trace_event_kind {
 
 enum trace_outcome {
     TRACE_RETURNED,
-    TRACE_UNWOUND,     /* an exception left it: it has a duration, and no result */
+    TRACE_UNWOUND,     /* an exception or longjmp left it: it has a duration, and no result */
     TRACE_IN_PROGRESS, /* it had not returned where the trace ends */
     TRACE_UNTIMED,     /* a function that is not in the tables: only its start is seen */
 };

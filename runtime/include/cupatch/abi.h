@@ -90,7 +90,7 @@ struct cupatch_function {
 
 enum cupatch_call_flag {
     CUPATCH_SKIPPED = 1, /* an observer answered; nothing below it ran */
-    CUPATCH_UNWOUND = 2, /* an exception or thread cancellation left the call: it has no result */
+    CUPATCH_UNWOUND = 2, /* an exception, cancellation or longjmp left the call: no result */
 };
 
 #define CUPATCH_SCRATCH_WORDS 4

@@ -12,6 +12,7 @@
 #include "api/filter.h"
 #include "base/io.h"
 #include "base/lock.h"
+#include "base/signals.h"
 #include "settings/settings.h"
 
 /* Grows with every child that has been waited for. */
@@ -62,7 +63,7 @@ void output_stop(struct output *output)
                 setting_name(output->setting));
 }
 
-void output_open(struct output *output)
+static void claim(struct output *output)
 {
     int cancellation = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
@@ -77,6 +78,17 @@ void output_open(struct output *output)
     }
     global_unlock();
     pthread_setcancelstate(cancellation, NULL);
+}
+
+/* A named pipe may have to wait for its reader, and Ctrl-C must work meanwhile. */
+void output_open(struct output *output)
+{
+    if (output_is_stream(output)) {
+        claim(output);
+    } else {
+        HOLD_SIGNALS;
+        claim(output);
+    }
 }
 
 void output_consider(struct output *output, const struct cupatch_function *function)

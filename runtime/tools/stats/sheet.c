@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/lock.h"
+#include "base/signals.h"
 #include "format/saved_source/saved_source.h"
 
 #define LEAST_ROOM 256
@@ -168,6 +169,7 @@ void sheet_open(void)
 {
     if (sheet.opened || output->state != OUTPUT_OPEN)
         return;
+    HOLD_SIGNALS;
     global_lock();
     sheet.process = getpid();
     if (!sheet.opened && !sheet.closed)
@@ -198,6 +200,7 @@ struct tally *sheet_tally(enum section id, uintptr_t key, const char *name, bool
     struct tally *tally = map_get(&section->by_key, key);
     if (tally)
         return tally;
+    HOLD_SIGNALS;
     global_lock();
     name = map_intern(&sheet.names, name);
     if (name && !(tally = map_get(&section->by_name, (uintptr_t)name)))
