@@ -5,10 +5,10 @@
 #include "base/array.h"
 
 /* A fault whose signal is blocked kills the process, even if the program has a handler for it. */
-struct held_signals signals_hold(void)
+struct signal_hold signals_hold(void)
 {
     static const int faults[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    struct held_signals held;
+    struct signal_hold held;
     sigset_t set;
     sigfillset(&set);
     for (size_t i = 0; i < COUNT_OF(faults); i++)
@@ -18,7 +18,7 @@ struct held_signals signals_hold(void)
     return held;
 }
 
-void signals_release(const struct held_signals *held)
+void signals_release(const struct signal_hold *held)
 {
     pthread_setcancelstate(held->cancellation, NULL);
     pthread_sigmask(SIG_SETMASK, &held->mask, NULL);

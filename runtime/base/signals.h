@@ -8,16 +8,16 @@
 
 #include <signal.h>
 
-struct held_signals {
+struct signal_hold {
     sigset_t mask;
     int cancellation;
 };
 
 /* Until the end of the enclosing block. */
 #define HOLD_SIGNALS                                                                               \
-    struct held_signals held_ __attribute__((cleanup(signals_release), unused)) = signals_hold()
+    struct signal_hold held_ __attribute__((cleanup(signals_release), unused)) = signals_hold()
 
-struct held_signals signals_hold(void);
-void signals_release(const struct held_signals *held);
+struct signal_hold signals_hold(void);
+void signals_release(const struct signal_hold *held);
 
 #endif
