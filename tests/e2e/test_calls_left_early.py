@@ -94,6 +94,12 @@ def test_it_may_leave_while_a_block_of_the_trace_is_put_away(tmp_path, way):
         assert json.loads(report.stdout)["kernels"]["late"]["launches"] == LATER_ROUNDS
 
 
+def test_a_record_that_was_half_written_does_not_spoil_a_recording_that_is_never_finished(tmp_path):
+    for _ in interruptions(tmp_path, "jump", {"CUPATCH_RECORD": "rec"}, ["abrupt"], 200):
+        listing = cupatch("replay", tmp_path / "rec", "--list").stdout
+        assert len(re.findall(r"launch \d+: late", listing)) == LATER_ROUNDS
+
+
 def test_later_calls_are_hooked_after_a_jump_from_any_instruction_of_a_stub(tmp_path):
     env = {"CUPATCH_HOOKS": hook_library(PASS_ON)}
     for result in interruptions(tmp_path, "jump", env, []):
