@@ -113,18 +113,22 @@ static uint32_t function_number(const struct cupatch_function *function)
     return define(function, TRACE_DEFINE_FUNCTION, &body);
 }
 
-static uint32_t define_once(const void *thing, enum trace_definition_kind kind)
+__attribute__((noinline)) static uint32_t define_new(const void *thing,
+                                                     enum trace_definition_kind kind)
 {
-    uint32_t number = number_of(thing);
-    if (number > 0 || !thing)
-        return number;
     HOLD_SIGNALS;
     global_lock();
-    number = kind == TRACE_DEFINE_TEXT ? text_number(thing) : function_number(thing);
+    uint32_t number = kind == TRACE_DEFINE_TEXT ? text_number(thing) : function_number(thing);
     if (number > 0)
         store_seal(defined.block);
     global_unlock();
     return number;
+}
+
+static inline uint32_t define_once(const void *thing, enum trace_definition_kind kind)
+{
+    uint32_t number = number_of(thing);
+    return number > 0 || !thing ? number : define_new(thing, kind);
 }
 
 uint32_t define_text(const char *text)
