@@ -1,17 +1,20 @@
-# Thread-local state is a few words, read on every call.
-add_compile_options($<$<COMPILE_LANGUAGE:C>:-ftls-model=initial-exec>)
+# The library runs on its host's threads, whose stacks may be as small as 16 KiB.
+if(NOT CUPATCH_SANITIZE)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wframe-larger-than=3072>)
+endif()
 
 foreach(folder base api cubin summary settings format arch dispatch attach cuda model tools)
   add_subdirectory(${folder})
 endforeach()
 
-add_library(cupatch_runtime SHARED configure.c early_exit.c host.c start.c)
+add_library(cupatch_runtime SHARED configure.c demangler.c early_exit.c host.c start.c)
 # What start-up runs is linked first, so that an idle process maps few pages.
 target_link_libraries(cupatch_runtime PRIVATE
   cupatch_attach cupatch_dispatch cupatch_format cupatch_settings cupatch_base cupatch_tools)
 target_link_options(cupatch_runtime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:-z,nodelete,-z,now,-z,relro,--as-needed)
+  LINKER:--wrap=__cxa_demangle
+  LINKER:-z,now,-z,relro,--as-needed)
 # A debugger's `break add` must stop in the program, and not in a static function of that name here.
 target_link_options(cupatch_runtime PRIVATE $<$<CONFIG:Release>:LINKER:--discard-all>)
 set_target_properties(cupatch_runtime PROPERTIES

@@ -228,7 +228,7 @@ static void load_hook(const char *path)
 {
     struct error error;
     start_model();
-    if (!is_trusted(path, &error) || !hooks_load(path, &host, &error))
+    if (!is_trusted(path, &error) || !hooks_load(path, host_table(), &error))
         reject(&error);
 }
 

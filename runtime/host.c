@@ -158,10 +158,9 @@ static const void *caller(const struct cupatch_call *call)
     return from_gate ? ((const struct frame *)call->frame)->caller : dispatch_caller();
 }
 
-const struct cupatch_host host = {
+static struct cupatch_host host = {
     .struct_size = sizeof host,
     .abi_version = CUPATCH_ABI_VERSION,
-    .next = machine_next,
     .add_hook = hooks_add_hook,
     .add_observer = hooks_add_observer,
     .resolve = resolve,
@@ -173,3 +172,10 @@ const struct cupatch_host host = {
     .allocation = allocation,
     .caller = caller,
 };
+
+const struct cupatch_host *host_table(void)
+{
+    if (!host.next)
+        host.next = machine_stub(next);
+    return &host;
+}

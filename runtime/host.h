@@ -4,11 +4,12 @@
 
 #include <cupatch/abi.h>
 
-extern const struct cupatch_host host;
+const struct cupatch_host *host_table(void);
 
 struct layer;
 
-/* As host.resolve, but the function's calls enter the chain below `layer`, unless that is NULL. */
+/* As the table's `resolve`, but the function's calls enter the chain below `layer`, unless that is
+ * NULL. */
 cupatch_code host_resolve_below(const char *symbol, const struct layer *layer);
 
 #endif

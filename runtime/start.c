@@ -5,6 +5,7 @@
 
 #include "attach/attach.h"
 #include "base/lock.h"
+#include "base/namespace.h"
 #include "configure.h"
 #include "dispatch/port.h"
 #include "format/manifest.h"
@@ -25,7 +26,7 @@ static void look_for(enum cupatch_api api)
     int kept = errno;
     process_update(AFTER_CONSTRUCTORS);
     if (api == CUPATCH_DRIVER_API && !library_next(NULL, api)) {
-        if (!dlopen("libcuda.so.1", RTLD_LAZY))
+        if (!namespace_keep(dlopen("libcuda.so.1", RTLD_LAZY)))
             dlerror();
         process_update(AFTER_CONSTRUCTORS);
     }
@@ -58,21 +59,26 @@ __attribute__((visibility("default"))) void __gmon_start__(void) /* NOLINT */
         configure_apply();
 }
 
-/* If a library that was opened RTLD_LOCAL brought this one, later DSOs must find it too. */
-static void join_global_scope(void)
+static void stay_for_good(int scope)
 {
     Dl_info self;
     if (dladdr(&state, &self))
-        dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_GLOBAL);
+        dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE | scope);
 }
 
+/* If a library that was opened RTLD_LOCAL brought this one, later DSOs must find it too. Only the
+ * program's namespace has a global scope that can be joined. */
 __attribute__((constructor)) static void start(void)
 {
     int kept = errno;
-    if (follow()) {
-        if (!process_started_with_cupatch())
-            join_global_scope();
-        configure_apply();
+    bool follows = follow();
+    if (namespace_is_apart()) {
+        if (process_needs_cupatch_for_good())
+            stay_for_good(RTLD_LOCAL);
+    } else if (!process_started_with_cupatch()) {
+        stay_for_good(follows ? RTLD_GLOBAL : RTLD_LOCAL);
     }
+    if (follows)
+        configure_apply();
     errno = kept;
 }

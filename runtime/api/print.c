@@ -73,11 +73,11 @@ static void print_scalar(struct buffer *out, const struct api_value *value)
 
 static void print_text(struct buffer *out, const struct api_value *value, bool cut)
 {
-    char text[API_ENCODED_LIMIT];
-    size_t length = value->size < sizeof text ? value->size : sizeof text - 1;
-    memcpy(text, value->bytes, length);
-    text[length] = '\0';
-    text_quote(out, text);
+    struct buffer text = {0};
+    buffer_append(&text, value->bytes,
+                  value->size < API_ENCODED_LIMIT ? value->size : API_ENCODED_LIMIT - 1);
+    text_quote(out, buffer_text(&text));
+    buffer_free(&text);
     buffer_puts(out, cut ? "..." : "");
 }
 

@@ -22,7 +22,7 @@ struct jump {
 };
 
 struct gate {
-    cupatch_code enter; /* machine_gate, or machine_port */
+    cupatch_code enter; /* machine_gate, or the stub `port` */
     struct jump (*decide)(struct gate *gate, struct frame *frame);
 };
 
@@ -39,30 +39,43 @@ typedef const void *_Atomic dispatch_slot;
 
 void machine_gate(void);
 
-/* machine_next if the thread's current link names this gate as its port; else machine_gate. */
-void machine_port(void);
+/*
+ * The distance from the thread pointer to a thread's state, once it is known to be the same on
+ * every thread; else 0. Each routine below has one form that relies on it, and one that seeks the
+ * state. machine_stub(name) gives the form to use.
+ */
+extern intptr_t machine_thread_offset;
+#define machine_stub(name) (machine_thread_offset ? machine_fixed_##name : machine_seeking_##name)
+#define MACHINE_STUB(name) void machine_fixed_##name(void), machine_seeking_##name(void)
+
+/* `next` if the thread's current link names this gate as its port; else machine_gate. */
+MACHINE_STUB(port);
 
 /* Runs the link after the thread's current one. */
-void machine_next(void);
+MACHINE_STUB(next);
 
 /*
  * Each `run` makes its link the thread's current one while the link's code runs. Each `enter` goes
  * to dispatch_reroute if the call is a hook's own, and otherwise does as its `run`.
  */
-void machine_enter_light(void); /* no stack arguments, and nobody needs the registers */
-void machine_run_light(void);
-void machine_enter_framed(void);
-void machine_run_framed(void);
-void machine_enter_observed(void); /* the code takes the link and the frame */
-void machine_run_observed(void);
+MACHINE_STUB(enter_light); /* no stack arguments, and nobody needs the registers */
+MACHINE_STUB(run_light);
+MACHINE_STUB(enter_framed);
+MACHINE_STUB(run_framed);
+MACHINE_STUB(enter_observed); /* the code takes the link and the frame */
+MACHINE_STUB(run_observed);
 
 /* ---- Callable from C ---- */
 
 /* Runs `link` with the arguments in `frame`. */
 uint64_t machine_call(const struct link *link, const struct frame *frame);
 
-/* Calls the real function from the link before `link`, and leaves `link` the current one. */
+/* Calls the real function, whose link the caller has made the current one. */
 uint64_t machine_call_last(const struct link *link, const struct frame *frame);
+
+/* Runs deep work. If the caller's stack is small, it gets another, and signals wait meanwhile. */
+void on_large_stack(void (*work)(void *context), void *context);
+void machine_call_on_stack(void *context, void (*work)(void *context), void *top);
 
 /* Ends a gate's call with this result. */
 struct jump machine_answer(struct frame *frame, uint64_t result);

@@ -14,7 +14,9 @@ static enum dso_kind kind_of(const struct dso *dso)
         return DSO_CALLER;
     if (library_is_ignored(dso->soname) || dso_segment(dso, &stored_listener))
         return DSO_IGNORED;
-    return dso_find(dso, "dlsym", NULL) ? DSO_INTERPOSER : DSO_CALLER;
+    if (dso_find(dso, "dlsym", NULL))
+        return DSO_INTERPOSER;
+    return holders_may_follow(dso) ? DSO_CALLER : DSO_IGNORED;
 }
 
 /* Providers that were loaded before the dlopen that brought the hooks library may be in use. */

@@ -23,6 +23,10 @@ void attach_begin(const struct stored_listener *listener);
 /* Whether the hooks library came with the program, rather than with a library that it opened. */
 bool process_started_with_cupatch(void);
 
+/* After dlmopen: whether a DSO uses the hooks library, yet would not keep it loaded. Ask once, at
+ * the start: no such DSO is followed after the answer no. */
+bool process_needs_cupatch_for_good(void);
+
 bool process_is_patched_at(const void *address);
 
 enum load_phase {

@@ -341,6 +341,10 @@ void imports_retarget_all(void);
 void late_arrival(const struct dso *dso);
 void late_check(struct dso *dso, enum load_phase phase, unsigned changed);
 
+/* holders.c: whether a new DSO's imports may lead to the hooks library, which after dlmopen can be
+ * unloaded. */
+bool holders_may_follow(const struct dso *dso);
+
 /* patched.c: binds a patched file's static cudarts, and tells `listener` what the file stores. It
  * does no harm when repeated. */
 void patched_attach(struct dso *dso, const struct stored_listener *listener);

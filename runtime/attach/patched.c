@@ -51,9 +51,9 @@ static void bind_entries(struct dso *dso, const struct manifest *manifest)
 /* Sets `folder` to the DSO's $ORIGIN and then `from_origin`, if any, each with a slash. */
 static void set_folder(struct buffer *folder, const struct dso *dso, const char *from_origin)
 {
-    char program[PATH_MAX] = "";
+    static char program[PATH_MAX]; /* with the lock */
     buffer_truncate(folder, 0);
-    if (*dso->path || readlink("/proc/self/exe", program, sizeof program - 1) >= 0) {
+    if (*dso->path || *program || readlink("/proc/self/exe", program, sizeof program - 1) >= 0) {
         path_absolute(folder, *dso->path ? dso->path : program);
         buffer_truncate(folder, (size_t)(basename(buffer_text(folder)) - buffer_text(folder)));
     }

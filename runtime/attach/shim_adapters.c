@@ -45,7 +45,7 @@ static int launch(const void *kernel, struct dimensions grid, struct dimensions 
 {
     const struct shim_adapter *adapter = current_adapter();
     bool has_seen_it = adapter->has_helper && came_through_helper();
-    cupatch_code next = has_seen_it ? machine_next : adapter->function;
+    cupatch_code next = has_seen_it ? machine_stub(next) : adapter->function;
     if (!has_seen_it)
         kernel = find_stub(kernel, dispatch_thread.link->binding->library);
     return ((__typeof__(launch) *)next)(kernel, grid, block, arguments, shared_bytes, stream);

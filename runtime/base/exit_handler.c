@@ -1,10 +1,9 @@
 #include "base/exit_handler.h"
 
-#include <dlfcn.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
 #include "base/lock.h"
+#include "base/namespace.h"
 
 static struct exit_handler *_Atomic exit_handlers;
 
@@ -24,21 +23,12 @@ static void run_exit_handlers(int status, void *unused)
         handler->run();
 }
 
-/* After dlmopen the hooks library has a libc of its own, whose exit handlers never run. */
-static bool exit_is_ours(void)
-{
-    Dl_info unused;
-    void *self = NULL;
-    Lmid_t space = LM_ID_BASE;
-    if (dladdr1((void *)&exit_handlers, &unused, &self, RTLD_DL_LINKMAP))
-        dlinfo(self, RTLD_DI_LMID, &space);
-    return space == LM_ID_BASE;
-}
-
 /* All destructors run from one exit handler, so a handler added now runs after the last of them.
- * One from atexit would be tied to this library, and run at once. */
-__attribute__((destructor)) static void queue_exit_handlers(void)
+ * One from atexit would be tied to this library, and run at once. After dlmopen this may be the
+ * library's end instead, and its libc's exit handlers never run. The priority puts it after the
+ * library's own atexit handlers. */
+__attribute__((destructor(102))) static void queue_exit_handlers(void)
 {
-    if (exit_handlers && (!exit_is_ours() || on_exit(run_exit_handlers, NULL) != 0))
+    if (exit_handlers && (namespace_is_apart() || on_exit(run_exit_handlers, NULL) != 0))
         run_exit_handlers(0, NULL);
 }

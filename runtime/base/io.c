@@ -4,10 +4,15 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "base/namespace.h"
 
 #define SMALLEST_PAGE 4096
 #define READ_SIZE ((size_t)16 << 10)
@@ -119,13 +124,46 @@ bool files_are_equal(const char *one, const char *other)
     return equal;
 }
 
+static struct lasting_descriptor {
+    struct lasting_descriptor *next;
+    int fd;
+    struct stat status;
+} * _Atomic lasting;
+
+/* A number may since have been closed, and given to a file of the program's. */
+__attribute__((destructor(101))) static void close_lasting(void)
+{
+    struct stat now;
+    for (const struct lasting_descriptor *it = lasting; it; it = it->next) {
+        if (fstat(it->fd, &now) == 0 && now.st_dev == it->status.st_dev
+            && now.st_ino == it->status.st_ino)
+            close(it->fd);
+    }
+}
+
+static void close_at_unload(int fd)
+{
+    struct lasting_descriptor *it = malloc(sizeof *it);
+    if (it && fstat(fd, &it->status) == 0) {
+        it->fd = fd;
+        it->next = lasting;
+        while (!atomic_compare_exchange_weak(&lasting, &it->next, it))
+            continue;
+    } else {
+        free(it);
+    }
+}
+
 int fd_move_aside(int fd)
 {
     int moved = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR_ASIDE);
-    if (moved < 0)
-        return fd;
-    close(fd);
-    return moved;
+    if (moved >= 0) {
+        close(fd);
+        fd = moved;
+    }
+    if (fd >= 0 && namespace_is_apart())
+        close_at_unload(fd);
+    return fd;
 }
 
 /* The kernel reads the new signal mask before it looks at `how`, so an invalid `how` changes

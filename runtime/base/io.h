@@ -24,7 +24,8 @@ bool read_file(struct buffer *out, const char *path);
 /* False too if either cannot be read. */
 bool files_are_equal(const char *one, const char *other);
 
-/* Renumbers a descriptor, so that the program's own get the numbers they would have. Keeps -1. */
+/* Renumbers a lasting descriptor, so that the program's own get the numbers they would have. It is
+ * closed if the hooks library is unloaded. Keeps -1. */
 int fd_move_aside(int fd);
 
 /* Copies from an address that the program gave, up to the first unreadable page. A system call. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,13 +11,14 @@
 
 void path_absolute(struct buffer *out, const char *path)
 {
-    char folder[PATH_MAX];
-    if (*path != '/' && getcwd(folder, sizeof folder)) {
+    char *folder = *path != '/' ? getcwd(NULL, PATH_MAX) : NULL;
+    if (folder) {
         buffer_printf(out, "%s%s", folder, folder[1] ? "/" : "");
         while (path[0] == '.' && path[1] == '/')
             path += 1 + strspn(path + 1, "/");
     }
     buffer_puts(out, path);
+    free(folder);
 }
 
 bool path_make_parents(char *path)

@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/namespace.h"
+
 #define CACHE_LINE 64
 
 struct thread_block {
     struct thread_block *next;
     void **cache;
-    atomic_bool taken;
+    _Atomic pthread_t owner; /* 0 while it is free */
     _Alignas(CACHE_LINE) char contents[];
 };
 
@@ -19,13 +21,14 @@ static void release(void *value)
 {
     struct thread_block *block = value;
     *block->cache = NULL;
-    block->taken = false;
+    block->owner = 0;
 }
 
-bool per_thread_init(struct per_thread *pool, size_t size)
+/* A second libc numbers its keys from 0 again, and their values would overwrite the program's. */
+void per_thread_init(struct per_thread *pool, size_t size)
 {
     pool->size = sizeof(struct thread_block) + (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-    return pthread_key_create(&pool->key, release) == 0;
+    pool->has_key = !namespace_is_apart() && pthread_key_create(&pool->key, release) == 0;
 }
 
 static struct thread_block *new_block(struct per_thread *pool)
@@ -34,23 +37,33 @@ static struct thread_block *new_block(struct per_thread *pool)
     if (!block)
         return NULL;
     memset(block, 0, pool->size);
-    block->taken = true;
+    block->owner = pthread_self();
     block->next = pool->blocks;
     while (!atomic_compare_exchange_weak(&pool->blocks, &block->next, block))
         continue;
     return block;
 }
 
+/* Without a key no block is released. But a thread that had this one's pthread_t has ended, and
+ * new threads take over the stacks of such, and so their pthread_t. */
+static bool take(struct thread_block *block)
+{
+    pthread_t self = pthread_self();
+    pthread_t owner = block->owner;
+    return owner == self || (!owner && atomic_compare_exchange_strong(&block->owner, &owner, self));
+}
+
 void *per_thread_claim(struct per_thread *pool, void **cache)
 {
     struct thread_block *block = pool->blocks;
-    while (block && (block->taken || atomic_exchange(&block->taken, true)))
+    while (block && !take(block))
         block = block->next;
     if (!block && !(block = new_block(pool)))
         return NULL;
 
     block->cache = cache;
-    pthread_setspecific(pool->key, block);
+    if (pool->has_key)
+        pthread_setspecific(pool->key, block);
     *cache = block->contents;
     return block->contents;
 }
@@ -65,6 +78,7 @@ void *per_thread_next(const struct per_thread *pool, const void *block)
 void per_thread_abandon(struct per_thread *pool, void **cache)
 {
     pool->blocks = NULL;
-    pthread_setspecific(pool->key, NULL);
+    if (pool->has_key)
+        pthread_setspecific(pool->key, NULL);
     *cache = NULL;
 }

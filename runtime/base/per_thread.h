@@ -11,11 +11,12 @@
 
 struct per_thread {
     size_t size;
+    bool has_key;
     pthread_key_t key;
     struct thread_block *_Atomic blocks;
 };
 
-bool per_thread_init(struct per_thread *pool, size_t size);
+void per_thread_init(struct per_thread *pool, size_t size);
 
 /* Gives this thread a block and puts it in `cache`, a thread-local pointer. NULL without memory. */
 void *per_thread_claim(struct per_thread *pool, void **cache);

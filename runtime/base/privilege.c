@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/capability.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/fsuid.h>
@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/text.h"
 
 #define MAX_LINKS 16
@@ -40,14 +41,16 @@ static enum guard descend(struct descent *descent, const char *path);
 /* A link in /proc leads wherever the caller has set it to. */
 static enum guard follow_link(struct descent *descent, const char *path)
 {
-    char target[PATH_MAX] = "";
-    char joined[2 * PATH_MAX];
-    if (text_starts_with(path, "/proc/") || ++descent->links > MAX_LINKS
-        || readlink(path, target, sizeof target - 1) < 0)
-        return expose(descent, path, "is a link that cannot be relied on");
-    int folder = *target == '/' ? 0 : (int)(basename(path) - path);
-    snprintf(joined, sizeof joined, "%.*s%s", folder, path, target);
-    return descend(descent, joined);
+    size_t folder = (size_t)(basename(path) - path);
+    struct buffer joined = {0};
+    buffer_append(&joined, path, folder);
+    char *target = buffer_extend(&joined, PATH_MAX);
+    enum guard guard = !target || text_starts_with(path, "/proc/") || ++descent->links > MAX_LINKS
+                            || readlink(path, target, PATH_MAX - 1) < 0
+                         ? expose(descent, path, "is a link that cannot be relied on")
+                         : descend(descent, *target == '/' ? target : joined.data);
+    buffer_free(&joined);
+    return guard;
 }
 
 static enum guard step(struct descent *descent, const char *path)
@@ -77,11 +80,10 @@ static enum guard descend(struct descent *descent, const char *path)
     descent->sticky = false;
     enum guard guard = step(descent, "/");
     for (size_t end = strspn(path, "/"); guard == PATH_GUARDED && path[end];) {
-        char part[PATH_MAX];
         end += strcspn(path + end, "/");
-        if (snprintf(part, sizeof part, "%.*s", (int)end, path) >= PATH_MAX)
-            return expose(descent, "the path", "is too long");
-        guard = step(descent, part);
+        char *part = end < PATH_MAX ? strndup(path, end) : NULL;
+        guard = part ? step(descent, part) : expose(descent, "the path", "is too long");
+        free(part);
         end += strspn(path + end, "/");
     }
     return guard;

@@ -9,6 +9,19 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+/* In place of <ctype.h>, which crashes after dlmopen on threads that the program's libc made. */
+static inline bool text_is_digit(char character)
+{
+    return character >= '0' && character <= '9';
+}
+
+/* Whether it can be part of a C identifier. */
+static inline bool text_is_in_name(char character)
+{
+    return text_is_digit(character) || character == '_'
+        || ((character | 0x20) >= 'a' && (character | 0x20) <= 'z');
+}
+
 /* The length of the UTF-8 character at `text` if it is valid and no control character; else 0. */
 size_t text_printable_length(const char *text);
 

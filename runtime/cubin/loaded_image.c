@@ -7,7 +7,7 @@
 
 #define WRAPPER_MAGIC 0x466243b1U
 #define WRAPPER_WITH_PARTS 2
-#define TEXT_STEP 4096
+#define TEXT_STEP 1024
 
 struct fatbin_wrapper {
     uint32_t magic;

@@ -11,6 +11,7 @@
 #include "api/table.h"
 #include "arch/machine.h"
 #include "base/buffer.h"
+#include "base/namespace.h"
 #include "base/text.h"
 #include "cuda/driver.h"
 
@@ -80,7 +81,7 @@ static void *open_library(void)
     buffer_free(&loaded);
     for (int major = library ? 0 : newest_major(); !library && major >= OLDEST_MAJOR; major--)
         library = open_version(major);
-    return library;
+    return namespace_keep(library);
 }
 
 /* The headers that came with this copy, as a toolkit, conda or pip lays them out, else the

@@ -16,17 +16,17 @@ static_assert(offsetof(struct link, floor) == LINK_FLOOR, "");
 static_assert(offsetof(struct link, stack_words) == LINK_STACK_WORDS, "");
 static_assert(offsetof(struct link, light) == LINK_LIGHT, "");
 static_assert(offsetof(struct link, has_floats) == LINK_HAS_FLOATS, "");
-static_assert(offsetof(struct dispatch_thread, link) == THREAD_LINK, "");
-static_assert(offsetof(struct dispatch_thread, frame) == THREAD_FRAME, "");
-static_assert(offsetof(struct dispatch_thread, entry) == THREAD_ENTRY, "");
+static_assert(offsetof(struct thread_state, link) == THREAD_LINK, "");
+static_assert(offsetof(struct thread_state, frame) == THREAD_FRAME, "");
+static_assert(offsetof(struct thread_state, entry) == THREAD_ENTRY, "");
 
 static struct link plain_link(struct binding *binding, cupatch_code code, uint32_t floor,
                               bool keep_arguments)
 {
     bool light = binding->passing.stack_words == 0 && !keep_arguments;
     return (struct link){
-        .enter = light ? machine_enter_light : machine_enter_framed,
-        .run = light ? machine_run_light : machine_run_framed,
+        .enter = light ? machine_stub(enter_light) : machine_stub(enter_framed),
+        .run = light ? machine_stub(run_light) : machine_stub(run_framed),
         .code = code,
         .next = &dispatch_dead_end,
         .floor = floor,
@@ -63,8 +63,8 @@ static uint32_t append_observers(struct chain *chain, struct binding *binding,
                                  const struct layer *layer, const struct cupatch_observer **wanting)
 {
     struct link link = plain_link(binding, NULL, layer->rank + 1, true);
-    link.enter = machine_enter_observed;
-    link.run = machine_run_observed;
+    link.enter = machine_stub(enter_observed);
+    link.run = machine_stub(run_observed);
     link.observers = wanting;
     link.built_in = layer->built_in;
     link.first_observed = true;

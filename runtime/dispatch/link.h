@@ -25,16 +25,19 @@ struct link {
     struct binding *_Atomic binding; /* stored last: whoever reads it sees the rest of the chain */
 };
 
-struct dispatch_thread {
+struct thread_state {
     const struct link *link;
     struct frame *frame;
     const void *const *entry; /* to the return address of an outermost call that has no frame */
     struct observation *observation; /* the innermost */
     int *error_number;               /* errno, once it has been needed */
-    bool met_gate; /* a call has been routed in C, as every call from inside a hook is */
+    bool met_gate;      /* a call has been routed in C, as every call from inside a hook is */
+    void *trace_writer; /* these two are needed on every call */
+    void *stats_block;
 };
 
-extern _Thread_local struct dispatch_thread dispatch_thread;
+/* This thread's. It is found in line, which costs less than any other thread-local variable. */
+#define dispatch_thread (*(struct thread_state *)machine_thread())
 
 /* The link of a thread that is in no call. */
 extern const struct link dispatch_idle;

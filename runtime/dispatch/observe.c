@@ -13,7 +13,7 @@ static void next_outside_hook(void)
 
 const struct link dispatch_dead_end = {.run = next_outside_hook};
 const struct link dispatch_idle = {.next = &dispatch_dead_end};
-_Thread_local struct dispatch_thread dispatch_thread = {.link = &dispatch_idle};
+_Thread_local struct thread_state dispatch_thread_state = {.link = &dispatch_idle};
 
 static inline void enter_observers(const struct link *link, struct observation *observation)
 {
@@ -50,7 +50,7 @@ uint64_t dispatch_observe(const struct link *link, struct frame *frame)
 void dispatch_again(struct cupatch_call *call)
 {
     const struct link *link = dispatch_thread.link;
-    call->result = pass_on(link, call->frame) & link->binding->result_mask;
+    call->result = pass_on(&dispatch_thread, link, call->frame) & link->binding->result_mask;
 }
 
 /* A link's frame names the link that the thread was in before: the one before it in its chain,
@@ -77,7 +77,7 @@ void dispatch_announce(const struct link *link, struct frame *frame)
     dispatch_thread.frame = frame;
     for (; link->observer_count > 0; link = link->next) {
         struct observation observation;
-        describe(&observation.observed.call, link, frame);
+        describe(&dispatch_thread, &observation.observed.call, link, frame);
         observation.entered = 0;
         dispatch_thread.link = link;
         enter_observers(link, &observation);
@@ -93,6 +93,6 @@ bool dispatch_current_call(struct cupatch_call *call)
     const struct link *link = dispatch_thread.link;
     if (!link->binding || link->light)
         return false;
-    describe(call, link, dispatch_thread.frame);
+    describe(&dispatch_thread, call, link, dispatch_thread.frame);
     return true;
 }

@@ -19,10 +19,11 @@ struct observation {
 };
 
 /* Field by field: a struct built whole is copied with wide loads, which stall on its own stores. */
-static inline void describe(struct cupatch_call *call, const struct link *link, struct frame *frame)
+static inline void describe(const struct thread_state *thread, struct cupatch_call *call,
+                            const struct link *link, struct frame *frame)
 {
     const struct binding *binding = link->binding;
-    const struct observation *outer = dispatch_thread.observation;
+    const struct observation *outer = thread->observation;
     call->struct_size = sizeof *call;
     call->depth = outer ? outer->observed.call.depth + 1 : 0;
     call->function = binding->function;
@@ -34,12 +35,14 @@ static inline void describe(struct cupatch_call *call, const struct link *link, 
     call->flags = 0;
 }
 
-static inline uint64_t pass_on(const struct link *link, const struct frame *frame)
+static inline uint64_t pass_on(struct thread_state *thread, const struct link *link,
+                               const struct frame *frame)
 {
     if (link->next->next != &dispatch_dead_end)
         return machine_call(link->next, frame);
+    thread->link = link->next;
     uint64_t result = machine_call_last(link->next, frame);
-    dispatch_thread.link = link;
+    thread->link = link;
     return result;
 }
 
@@ -53,24 +56,25 @@ __attribute__((always_inline)) static inline uint64_t observe_call(const struct 
                                                                    observation_step *enter,
                                                                    observation_step *leave)
 {
+    struct thread_state *thread = &dispatch_thread;
     struct observation observation;
     struct cupatch_call *call = &observation.observed.call;
-    describe(call, link, frame);
+    describe(thread, call, link, frame);
     observation.link = link;
-    observation.outer = dispatch_thread.observation;
+    observation.outer = thread->observation;
     observation.entered = 0;
     call->depth -= !link->first_observed;
     atomic_signal_fence(memory_order_release);
-    dispatch_thread.observation = &observation;
+    thread->observation = &observation;
 
-    if (!dispatch_thread.error_number)
-        dispatch_thread.error_number = &errno;
-    int *error_number = dispatch_thread.error_number;
+    if (!thread->error_number)
+        thread->error_number = &errno;
+    int *error_number = thread->error_number;
     int kept = *error_number;
     enter(link, &observation);
     if (!(call->flags & CUPATCH_SKIPPED)) {
         *error_number = kept;
-        call->result = pass_on(link, frame) & link->binding->result_mask;
+        call->result = pass_on(thread, link, frame) & link->binding->result_mask;
         kept = *error_number;
     } else if (link->built_in) {
         call->flags &= ~CUPATCH_SKIPPED; /* it answers as CUDA would, outputs and all */
@@ -78,7 +82,7 @@ __attribute__((always_inline)) static inline uint64_t observe_call(const struct 
         observation.outer->observed.call.flags |= CUPATCH_SKIPPED;
     }
     leave(link, &observation);
-    dispatch_thread.observation = observation.outer;
+    thread->observation = observation.outer;
     *error_number = kept;
     return call->result;
 }

@@ -123,7 +123,7 @@ struct port *port_get(const char *symbol, const struct layer *layer)
     if (!port)
         return NULL;
     *port = (struct port){
-        .gate = {machine_port, start_call},
+        .gate = {machine_stub(port), start_call},
         .symbol = symbol,
         .api = api_of_name(symbol),
         .layer = layer,

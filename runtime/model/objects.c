@@ -9,13 +9,13 @@ static const struct {
     void (*withdraw)(struct cuda_object *object);
     void (*release)(struct cuda_object *object);
 } kinds[KIND_COUNT] = {
-    [KIND_CONTEXT] = {sizeof(struct context)},
+    [KIND_CONTEXT] = {.size = sizeof(struct context)},
     [KIND_STREAM] = {sizeof(struct stream), NULL, stream_release},
-    [KIND_MODULE] = {sizeof(struct module)},
+    [KIND_MODULE] = {.size = sizeof(struct module)},
     [KIND_KERNEL] = {sizeof(struct kernel), kernel_withdraw, kernel_release},
     [KIND_GRAPH] = {sizeof(struct graph), NULL, graph_release},
-    [KIND_SOURCE_GRAPH] = {sizeof(struct source_graph)},
-    [KIND_POOL] = {sizeof(struct memory_pool)},
+    [KIND_SOURCE_GRAPH] = {.size = sizeof(struct source_graph)},
+    [KIND_POOL] = {.size = sizeof(struct memory_pool)},
     [KIND_ALLOCATION] = {sizeof(struct allocation), allocation_withdraw, allocation_release},
 };
 

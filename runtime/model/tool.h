@@ -119,9 +119,6 @@ extern bool tools_missed_exit;
 void tools_summarize(struct summary *summary);
 void tools_report_time(const struct gpu_span *span);
 
-/* Sets the error, for a `start`. */
-enum tool_outcome tool_lacks_thread_key(enum setting setting, struct error *error);
-
 /* As cuCtxSetLimit, and tells the tools. */
 int context_set_limit(int limit, size_t value);
 

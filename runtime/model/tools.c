@@ -121,11 +121,6 @@ void tools_report_time(const struct gpu_span *span)
     RAISE(work_timed, span);
 }
 
-enum tool_outcome tool_lacks_thread_key(enum setting setting, struct error *error)
-{
-    return error_set(error, "%s: the program has used up the thread keys", setting_name(setting));
-}
-
 /* ---- Observers. The context of each is its tool's place in `known`. ---- */
 
 static const struct tool *running_tool(void *place)

@@ -1,6 +1,5 @@
 #include "settings/fail_rules.h"
 
-#include <ctype.h>
 #include <limits.h>
 #include <string.h>
 #include <strings.h>
@@ -17,8 +16,8 @@ static bool take(const char **text, const char *word)
 
 static bool take_number(const char **text, uint64_t *number)
 {
-    bool fits = isdigit((unsigned char)**text);
-    for (*number = 0; fits && isdigit((unsigned char)**text); ++*text) {
+    bool fits = text_is_digit(**text);
+    for (*number = 0; fits && text_is_digit(**text); ++*text) {
         fits = !__builtin_mul_overflow(*number, 10, number)
             && !__builtin_add_overflow(*number, **text - '0', number);
     }
@@ -51,10 +50,10 @@ static bool read_chance(struct fail_rule *rule, const char *text, struct error *
 {
     uint64_t unit = text_ends_with(text, "%") ? FAIL_CERTAIN / 100 : FAIL_CERTAIN;
     uint64_t whole = 0;
-    bool valid = (text[0] == '.' && isdigit((unsigned char)text[1]))
+    bool valid = (text[0] == '.' && text_is_digit(text[1]))
               || (take_number(&text, &whole) && whole <= FAIL_CERTAIN / unit);
     rule->chance = whole * unit;
-    for (bool fraction = take(&text, "."); fraction && isdigit((unsigned char)*text); text++) {
+    for (bool fraction = take(&text, "."); fraction && text_is_digit(*text); text++) {
         unit /= 10;
         rule->chance += unit * (uint64_t)(*text - '0');
     }
@@ -93,9 +92,8 @@ static bool find_error(const char *name, uint64_t *number)
 static bool read_error(struct fail_rule *rule, const char *text, struct error *error)
 {
     uint64_t number = 0;
-    bool known = isdigit((unsigned char)*text)
-                   ? take_number(&text, &number) && !*text && number <= INT_MAX
-                   : find_error(text, &number);
+    bool known = text_is_digit(*text) ? take_number(&text, &number) && !*text && number <= INT_MAX
+                                      : find_error(text, &number);
     if (!known)
         return error_set(error, "no such error; give a name such as cudaErrorMemoryAllocation or "
                                 "CUDA_ERROR_OUT_OF_MEMORY, or a number");

@@ -154,19 +154,25 @@ void fail_rules_free(struct fail_rules *rules)
 
 bool fail_rules_check(const char *text, struct error *error)
 {
-    struct fail_rules rules = {0};
-    bool valid = fail_rules_parse(&rules, text, error);
-    fail_rules_free(&rules);
+    struct fail_rules *rules = calloc(1, sizeof *rules);
+    if (!rules)
+        return error_set(error, "out of memory");
+    bool valid = fail_rules_parse(rules, text, error);
+    fail_rules_free(rules);
+    free(rules);
     return valid;
 }
 
 bool fail_rules_check_matches(const char *text, struct error *error)
 {
-    struct fail_rules rules = {0};
-    bool matches = fail_rules_parse(&rules, text, error);
-    for (size_t i = 0; matches && i < rules.count; i++)
-        matches = api_filter_check_matches(rules.items[i].patterns.data, error);
-    fail_rules_free(&rules);
+    struct fail_rules *rules = calloc(1, sizeof *rules);
+    if (!rules)
+        return error_set(error, "out of memory");
+    bool matches = fail_rules_parse(rules, text, error);
+    for (size_t i = 0; matches && i < rules->count; i++)
+        matches = api_filter_check_matches(rules->items[i].patterns.data, error);
+    fail_rules_free(rules);
+    free(rules);
     return matches;
 }
 

@@ -70,16 +70,19 @@ void output_name_quote(struct buffer *out, const char *text)
         buffer_append(out, *text == '%' ? "%%" : text, *text == '%' ? 2 : 1);
 }
 
+#define PASSWD_STRINGS 4096
+
 /* A scheduler may start the program without HOME. */
 static void append_home(struct buffer *out)
 {
     const char *home = secure_getenv("HOME");
     struct passwd entry;
     struct passwd *found = NULL;
-    char strings[4096];
-    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &found) == 0 && found)
+    char *strings = home ? NULL : malloc(PASSWD_STRINGS);
+    if (strings && getpwuid_r(getuid(), &entry, strings, PASSWD_STRINGS, &found) == 0 && found)
         home = found->pw_dir;
     buffer_puts(out, home ? home : "");
+    free(strings);
 }
 
 /* A privileged program leaves "~/" alone: it has checked the name as it was given, and its caller

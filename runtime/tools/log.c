@@ -136,9 +136,8 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     filter = settings_text(settings, SETTING_FILTER);
     if (!output_init(&output, SETTING_LOG, settings_text(settings, SETTING_LOG), error))
         return TOOL_FAILED;
-    return per_thread_init(&threads, sizeof(struct thread_log))
-             ? TOOL_STARTED
-             : tool_lacks_thread_key(SETTING_LOG, error);
+    per_thread_init(&threads, sizeof(struct thread_log));
+    return TOOL_STARTED;
 }
 
 const struct tool log_tool = {

@@ -49,12 +49,15 @@
     .endr
 .endm
 
+/* The base may be %rsi. */
 .macro LOAD_INTEGERS base
-    .set at, FRAME_INTEGERS
-    .irp register, rdi, rsi, rdx, rcx, r8, r9
+    .set at, FRAME_INTEGERS + 16
+    .irp register, rdx, rcx, r8, r9
     mov at(\base), %\register
     .set at, at + 8
     .endr
+    mov FRAME_INTEGERS(\base), %rdi
+    mov FRAME_INTEGERS + 8(\base), %rsi
 .endm
 
 .macro SAVE_FLOATS base
@@ -91,7 +94,14 @@
 
 /* Leaves the thread's offset in %rax and its current link in %r10. */
 .macro LOAD_THREAD
-    mov dispatch_thread@gottpoff(%rip), %rax
+    .if seeking
+    sub $RED_ZONE, %rsp
+    .cfi_adjust_cfa_offset RED_ZONE
+    call machine_seek_thread
+    .cfi_adjust_cfa_offset -RED_ZONE
+    .else
+    mov machine_thread_offset(%rip), %rax
+    .endif
     mov %fs:THREAD_LINK(%rax), %r10
 .endm
 
@@ -108,7 +118,14 @@
 .endm
 
 .macro END_LINK
-    mov dispatch_thread@gottpoff(%rip), %rcx
+    .if seeking
+    mov %rax, %rcx
+    sub $RED_ZONE, %rsp
+    call machine_seek_thread
+    xchg %rax, %rcx
+    .else
+    mov machine_thread_offset(%rip), %rcx
+    .endif
     mov IN_FRAME(FRAME_OUTER_LINK), %rsi
     mov IN_FRAME(FRAME_OUTER_FRAME), %rdi
     mov %rsi, %fs:THREAD_LINK(%rcx)
@@ -173,14 +190,22 @@ END \name
 .endm
 
     .text
+FUNCTION machine_call_on_stack
+    OPEN_FRAME
+    mov %rdx, %rsp
+    call *%rsi
+    CLOSE_FRAME
+    ret
+END machine_call_on_stack
+
     .globl machine_stubs
     .hidden machine_stubs
 machine_stubs:
 
 /* The commonest case has nothing to save: the thread is in no call. */
-FUNCTION machine_enter_light
+FUNCTION machine_fixed_enter_light
     .cfi_personality 0x1b, dispatch_unwind_outermost
-    mov dispatch_thread@gottpoff(%rip), %rax
+    mov machine_thread_offset(%rip), %rax
     lea dispatch_idle(%rip), %r10
     cmp %r10, %fs:THREAD_LINK(%rax)
     jne enter_light_nested
@@ -190,36 +215,46 @@ FUNCTION machine_enter_light
     .cfi_adjust_cfa_offset 8
     call *LINK_CODE(%r11)
 outermost_return:
-    mov dispatch_thread@gottpoff(%rip), %rcx
+    mov machine_thread_offset(%rip), %rcx
     lea dispatch_idle(%rip), %rsi
     mov %rsi, %fs:THREAD_LINK(%rcx)
     pop %rsi
     .cfi_adjust_cfa_offset -8
     ret
-END machine_enter_light
+END machine_fixed_enter_light
 
-ENTER light, enter_light_nested
-ENTER framed, machine_enter_framed
-ENTER observed, machine_enter_observed
-
-.irp kind, light, framed, observed
-FUNCTION machine_run_\kind
+.macro RUN kind, name
+FUNCTION \name
     LOAD_THREAD
     RUN_\kind
-END machine_run_\kind
-.endr
+END \name
+.endm
 
-FUNCTION machine_next
+.macro FORM prefix, enter_light
+ENTER light, \enter_light
+ENTER framed, \prefix\()_enter_framed
+ENTER observed, \prefix\()_enter_observed
+RUN light, \prefix\()_run_light
+RUN framed, \prefix\()_run_framed
+RUN observed, \prefix\()_run_observed
+
+FUNCTION \prefix\()_next
     LOAD_THREAD
     NEXT
-END machine_next
+END \prefix\()_next
 
-FUNCTION machine_port
+FUNCTION \prefix\()_port
     LOAD_THREAD
     cmp %r11, LINK_PORT(%r10)
     jne machine_gate
     NEXT
-END machine_port
+END \prefix\()_port
+.endm
+
+.set seeking, 0
+FORM machine_fixed, enter_light_nested
+.set seeking, 1
+FORM machine_seeking, machine_seeking_enter_light
 
 FUNCTION machine_gate
     mov GATE_DECIDE(%r11), %rax
@@ -245,9 +280,8 @@ END machine_gate
     OPEN_FRAME
     mov %rdi, %r11
     PUSH_STACK_ARGUMENTS FRAME_SIZE(%rsi)
-    mov %rsi, %r10
-    LOAD_INTEGERS %r10
-    IF_FLOATS LOAD_FLOATS, %r10
+    IF_FLOATS LOAD_FLOATS, %rsi
+    LOAD_INTEGERS %rsi
     call *\code(%r11)
     CLOSE_FRAME
     ret
@@ -258,8 +292,6 @@ FUNCTION machine_call
 END machine_call
 
 FUNCTION machine_call_last
-    mov dispatch_thread@gottpoff(%rip), %rax
-    mov %rdi, %fs:THREAD_LINK(%rax)
     CALL_WITH_FRAME LINK_CODE
 END machine_call_last
 

@@ -10,6 +10,9 @@
 #define FRAME_RBP 144
 #define FRAME_SIZE 160
 
+/* How far below the stack pointer a function may keep data. */
+#define RED_ZONE 128
+
 #define THUNK_COUNT 8192
 #define THUNK_SIZE 32
 
@@ -17,6 +20,7 @@
 #include <cpuid.h>
 #include <setjmp.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* The folder under a CUDA Toolkit's targets/. */
@@ -39,6 +43,19 @@ struct frame {
     void *frame_pointer;
     void *caller;
 };
+
+/* This thread's state. */
+static inline void *machine_thread(void)
+{
+    void *state = NULL;
+    __asm__("mov machine_thread_offset(%%rip), %0; test %0, %0; jnz 1f\n"
+            "sub %1, %%rsp; call machine_seek_thread\n"
+            "1: add %%fs:0, %0"
+            : "=a"(state)
+            : "i"(RED_ZONE)
+            : "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+    return state;
+}
 
 /* The stack pointer that a longjmp will set. glibc has scrambled it with the thread's guard. */
 static inline uintptr_t machine_jump_stack(const sigjmp_buf buffer)

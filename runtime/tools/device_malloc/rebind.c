@@ -1,5 +1,6 @@
 #include "tools/device_malloc/device_malloc.h"
 
+#include "arch/machine.h"
 #include "base/demangle.h"
 #include "cubin/cubin.h"
 #include "cubin/device_image.h"
@@ -230,8 +231,9 @@ static enum verdict rebind_in_some_context(struct rebind_state *state)
     return verdict;
 }
 
-void rebind(struct rebinding *rebinding)
+static void rebind_deeply(void *context)
 {
+    struct rebinding *rebinding = context;
     struct rebind_state state = {
         .rebinding = rebinding,
         .error = &rebinding->error,
@@ -250,6 +252,12 @@ void rebind(struct rebinding *rebinding)
             buffer_free(&piece->code);
         array_free(&target->pieces);
     }
+}
+
+/* The compiler and the linker take far more stack than the program's own load would. */
+void rebind(struct rebinding *rebinding)
+{
+    on_large_stack(rebind_deeply, rebinding);
 }
 
 void rebinding_free(struct rebinding *rebinding)

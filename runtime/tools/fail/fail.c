@@ -73,6 +73,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
 {
     if (!fail_rules_parse(&fail_rules, settings_text(settings, SETTING_FAIL), error))
         return TOOL_FAILED;
+    last_error_start();
     return fail_rules.count > 0 ? TOOL_STARTED : TOOL_OFF;
 }
 

@@ -1,42 +1,31 @@
 #include "tools/fail/last_error.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-
 #include "api/meaning.h"
-#include "base/lock.h"
 #include "base/map.h"
+#include "base/per_thread.h"
 #include "generated/driver.h"
 
 /* A thread's word holds the injected error, and this once a later call has failed by itself. */
 #define OVERTAKEN ((uintptr_t)1 << 32)
 
-static struct map keys; /* a pthread_key_t for each copy of cudart that has had a failure */
+static struct per_thread threads;
 
-static const pthread_key_t *new_key(const void *library)
+/* A map by copy of cudart, once this thread has had a failure. */
+static _Thread_local void *own_words;
+
+void last_error_start(void)
 {
-    global_lock();
-    pthread_key_t *key = map_get(&keys, (uintptr_t)library);
-    if (!key) {
-        key = malloc(sizeof *key);
-        if (!key || pthread_key_create(key, NULL) != 0
-            || !map_put(&keys, (uintptr_t)library, key)) {
-            free(key);
-            key = NULL;
-        }
-    }
-    global_unlock();
-    return key;
+    per_thread_init(&threads, sizeof(struct map));
 }
 
 /* "Not ready" is an answer, which cudart does not keep. It has the driver's number. */
 void last_error_follow(struct cupatch_call *call, bool injected)
 {
-    const pthread_key_t *key = map_get(&keys, (uintptr_t)call->library);
-    if (!key && injected)
-        key = new_key(call->library);
-    uintptr_t pending = key ? (uintptr_t)pthread_getspecific(*key) : 0;
-    if (!key || (!pending && !injected))
+    if (!own_words && injected && per_thread_claim(&threads, &own_words))
+        map_free(own_words); /* an earlier thread's */
+    struct map *words = own_words;
+    uintptr_t pending = words ? (uintptr_t)map_get(words, (uintptr_t)call->library) : 0;
+    if (!words || (!pending && !injected))
         return;
 
     bool fetches = meaning_of(call->function) == MEANING_TAKES_LAST_ERROR;
@@ -47,5 +36,5 @@ void last_error_follow(struct cupatch_call *call, bool injected)
     } else if (call->result != 0 && call->result != CUDA_ERROR_NOT_READY) {
         pending = injected ? call->result : pending | OVERTAKEN;
     }
-    pthread_setspecific(*key, (void *)pending);
+    map_put(words, (uintptr_t)call->library, (void *)pending);
 }

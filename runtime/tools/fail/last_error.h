@@ -8,6 +8,8 @@
 
 #include <cupatch/abi.h>
 
+void last_error_start(void);
+
 /* For the exit of every cudart call that returns an error code. It may change the result. */
 void last_error_follow(struct cupatch_call *call, bool injected);
 

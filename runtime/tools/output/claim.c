@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/lock.h"
 #include "base/path.h"
@@ -211,6 +213,15 @@ static bool is_our_file(const struct claim *claim, int fd)
         && status.st_ino == claim->inode;
 }
 
+/* A program may open a patched library with dlmopen any number of times, and each time has its own
+ * file. The clock gives those names that are new, and in order. */
+static void rename_for(struct claim *claim, int renames)
+{
+    char now[32];
+    snprintf(now, sizeof now, ".%020" PRIu64, clock_nanoseconds());
+    add_before_extension(&claim->path, renames == 0 ? ".%h.%p" : renames == 1 ? ".next" : now);
+}
+
 bool claim_take(struct claim *claim)
 {
     output_name_expand(&claim->path, buffer_text(&claim->pattern));
@@ -228,7 +239,7 @@ bool claim_take(struct claim *claim)
 
     /* Only after a second exec, or with one name for two tools, is the longer name in use too. */
     for (int renames = 0; errno == EBUSY && renames < MAX_RENAMES; renames++) {
-        add_before_extension(&claim->path, renames == 0 ? ".%h.%p" : ".next");
+        rename_for(claim, renames);
         if (with_due_rights(create, claim))
             return true;
     }

@@ -310,9 +310,8 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     if (!check_company(settings, error)
         || !file_init(settings_text(settings, SETTING_RECORD), error))
         return TOOL_FAILED;
-    return per_thread_init(&threads, sizeof(struct recorded_call))
-             ? TOOL_STARTED
-             : tool_lacks_thread_key(SETTING_RECORD, error);
+    per_thread_init(&threads, sizeof(struct recorded_call));
+    return TOOL_STARTED;
 }
 
 const struct tool record_tool = {

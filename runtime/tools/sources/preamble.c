@@ -1,6 +1,5 @@
 #include "tools/sources/preamble.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -63,7 +62,7 @@ size_t preamble_size(const char *source)
     for (const char *at = source; *(at = skip_blanks_and_comments(at)) == '#' || *at == '\n';) {
         const char *word = *at == '#' ? skip_blanks_and_comments(at + 1) : "";
         at = end_of_line(at);
-        if (!*at++ || text_starts_with(word, "line") || isdigit((unsigned char)*word))
+        if (!*at++ || text_starts_with(word, "line") || text_is_digit(*word))
             break;
         depth += text_starts_with(word, "if") - text_starts_with(word, "endif");
         includes |= text_starts_with(word, "include");

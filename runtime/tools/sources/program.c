@@ -1,6 +1,5 @@
 #include "tools/sources/program.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -32,11 +31,11 @@ static void find_kernel(struct buffer *out, const char *source)
     const char *at = strstr(source, "__global__");
     while (at && out->size == 0 && (at = strchr(at + 1, '('))) {
         const char *start = at;
-        while (isalnum((unsigned char)start[-1]) || start[-1] == '_')
+        while (text_is_in_name(start[-1]))
             start--;
         if (!text_starts_with(start, "__"))
             buffer_append(out, start, (size_t)(at - start));
-        if (!isalnum((unsigned char)at[-1]) && at[-1] != '_')
+        if (!text_is_in_name(at[-1]))
             return;
     }
 }

@@ -34,7 +34,7 @@ static const char *filter;
 static bool as_json;
 static struct output output;
 static struct per_thread threads;
-static _Thread_local void *own_block;
+#define own_block (dispatch_thread.stats_block)
 static uint64_t newest_changes[MEMORY_DEVICES]; /* their serials, with the lock */
 
 static struct tally *copy_tally(enum copy_direction direction)
@@ -201,9 +201,8 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     if (!output_init(&output, SETTING_STATS, name, error))
         return TOOL_FAILED;
     sheet_init(&output, as_json);
-    return per_thread_init(&threads, sizeof(struct thread_stats))
-             ? TOOL_STARTED
-             : tool_lacks_thread_key(SETTING_STATS, error);
+    per_thread_init(&threads, sizeof(struct thread_stats));
+    return TOOL_STARTED;
 }
 
 const struct tool stats_tool = {

@@ -12,10 +12,10 @@ struct per_thread hazard_pointers;
 _Thread_local void *own_hazard_pointer;
 bool hazard_pointers_need_fence;
 
-bool hazard_pointers_start(void)
+void hazard_pointers_start(void)
 {
     hazard_pointers_need_fence = syscall(MACHINE_MEMBARRIER, BARRIER_REGISTER, 0, 0) != 0;
-    return per_thread_init(&hazard_pointers, sizeof(struct hazard_pointer));
+    per_thread_init(&hazard_pointers, sizeof(struct hazard_pointer));
 }
 
 bool hazard_pointers_any(const void *start, size_t size)

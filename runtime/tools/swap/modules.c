@@ -1,9 +1,9 @@
 #include "tools/swap/swap.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/lock.h"
+#include "base/text.h"
 #include "format/saved_source/saved_source.h"
 
 /* Variables in anonymous namespaces, and the like: no other compilation names them the same. */
@@ -66,11 +66,6 @@ static void note_symbol(const char *symbol, size_t length)
     buffer_free(&text);
 }
 
-static bool is_in_symbol(char character)
-{
-    return isalnum((unsigned char)character) || character == '_';
-}
-
 /* In PTX and in a cubin's strings alike, a symbol is a run of such characters. */
 static void note_symbols_in(struct device_code image)
 {
@@ -78,7 +73,7 @@ static void note_symbols_in(struct device_code image)
     if (!symbol_is_tagged(bytes, image.size))
         return;
     for (size_t at = 0, end = 0; at < image.size; at = end + 1) {
-        for (end = at; end < image.size && is_in_symbol(bytes[end]);)
+        for (end = at; end < image.size && text_is_in_name(bytes[end]);)
             end++;
         if (bytes[at] == '_' && symbol_is_tagged(bytes + at, end - at))
             note_symbol(bytes + at, end - at);

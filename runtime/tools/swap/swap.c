@@ -24,8 +24,8 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     struct error cause;
     if (!folder_open(value, &cause))
         return error_set(error, "CUPATCH_SWAP=%s: %s", value, cause.text);
-    if (!hazard_pointers_start() || !watcher_prepare())
-        return tool_lacks_thread_key(SETTING_SWAP, error);
+    hazard_pointers_start();
+    watcher_prepare();
     source_use_settings(settings);
     return TOOL_STARTED;
 }

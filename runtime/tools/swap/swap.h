@@ -290,7 +290,7 @@ extern _Thread_local void *own_hazard_pointer;
 /* Set where the kernel cannot order other threads' accesses for the watcher. */
 extern bool hazard_pointers_need_fence;
 
-bool hazard_pointers_start(void);
+void hazard_pointers_start(void);
 
 /* Whether a thread may hold a replacement in that range. No original still leads to one. */
 bool hazard_pointers_any(const void *start, size_t size);
@@ -359,7 +359,7 @@ void report_unmatched(const struct swap_file *file);
 /* ---- watcher.c: the thread that polls, compiles and loads, from the first launch on ---- */
 
 /* Arranges for it to stop before exit takes the compiler and the driver apart. */
-bool watcher_prepare(void);
+void watcher_prepare(void);
 
 /* It has no thread, since those that it served have ended. watcher_settle starts another. */
 extern atomic_bool watcher_rests;

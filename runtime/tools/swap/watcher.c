@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/namespace.h"
 #include "base/signals.h"
 
 #define MILLISECOND_NS UINT64_C(1000000)
@@ -48,6 +49,7 @@ static bool joinable;
 
 /* A process lives as long as any thread does, so the watcher's may not be the last. It runs only
  * while one of its keepers does: the main thread, and each that has waited for it. */
+static bool has_key;
 static pthread_key_t keeper_key;
 static unsigned keepers;
 atomic_bool watcher_rests;
@@ -90,7 +92,8 @@ static bool look(struct poll_round *round, bool *changing)
 static uint64_t work(struct poll_round *round)
 {
     bool changing = false;
-    bool all = look(round, &changing) | atomic_exchange(&reviews, false);
+    bool all = look(round, &changing);
+    all |= atomic_exchange(&reviews, false);
     if (all || round->asked || round->unfinished)
         round->unfinished = !plan_run(all);
     plan_check_names(clock_nanoseconds() - round->started > NAMES_GRACE_NS);
@@ -155,7 +158,8 @@ static void keeper_ended(void *unused)
 
 static void become_keeper(void)
 {
-    if (!pthread_getspecific(keeper_key) && pthread_setspecific(keeper_key, &keepers) == 0)
+    if (has_key && !pthread_getspecific(keeper_key)
+        && pthread_setspecific(keeper_key, &keepers) == 0)
         keepers++;
 }
 
@@ -179,16 +183,16 @@ static void stop_with_main_thread(void *unused)
 
 /* The compiler adds exit handlers as it works, and those would run before ours. A thread's own
  * destructors come before them all. */
-bool watcher_prepare(void)
+void watcher_prepare(void)
 {
-    if (pthread_key_create(&keeper_key, keeper_ended) != 0)
-        return false;
+    if (namespace_is_apart())
+        return; /* a key would overwrite the program's, and a destructor would keep the namespace */
+    has_key = pthread_key_create(&keeper_key, keeper_ended) == 0;
     if (syscall(SYS_gettid) != getpid())
-        return true;
+        return;
     become_keeper();
     if (__cxa_thread_atexit_impl)
         __cxa_thread_atexit_impl(stop_with_main_thread, NULL, &state);
-    return true;
 }
 
 /* The program's signals must reach its own threads. */
@@ -269,5 +273,5 @@ void watcher_after_fork(void)
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     stopped |= state != NEW;
     state = NEW;
-    keepers = pthread_getspecific(keeper_key) != NULL;
+    keepers = has_key && pthread_getspecific(keeper_key) != NULL;
 }

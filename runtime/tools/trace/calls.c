@@ -38,8 +38,6 @@ _Static_assert(sizeof(struct trace_return_record) + sizeof(struct trace_launch_p
                    <= WRITER_LARGEST_RECORD,
                "every call fits a record");
 
-static _Thread_local uint64_t launches; /* for work_is_innermost */
-
 static size_t launch_size(const struct cupatch_function *function)
 {
     return function->flags & CUPATCH_LAUNCH ? sizeof(struct trace_launch_part) : 0;
@@ -132,7 +130,7 @@ static inline void write_start(struct thread_writer *writer, const struct cupatc
         start_rest(rest, note, call);
 
     open->writer = writer;
-    open->launches = launches;
+    open->launches = writer->launches;
     open->sequence = (uint32_t)writer->block->sequence;
     open->offset = (uint16_t)writer->block->used;
     open->depth = writer->depth;
@@ -281,7 +279,7 @@ __attribute__((noinline)) static void end_any(struct thread_writer *writer,
     writer_close(writer);
 
     if (!note->is_plain && !(call->flags & CUPATCH_UNWOUND)
-        && work_is_innermost(&launches, open->launches)) {
+        && work_is_innermost(&open->writer->launches, open->launches)) {
         struct report report = {api_failed(call->function, call->result), now};
         work_each_kernel(work_of(call), add_kernel, &report);
     }
@@ -296,7 +294,8 @@ __attribute__((noinline)) static void end_flat_launch(struct trace_call_record *
     struct work *work = work_of(call);
     part->name = define_text(work_name(work));
     PUBLISH(record->head.kind, TRACE_RECORD_CALL);
-    if (work_is_innermost(&launches, open->launches) && work_state(work) != STREAM_CAPTURES)
+    if (work_is_innermost(&open->writer->launches, open->launches)
+        && work_state(work) != STREAM_CAPTURES)
         trace_add_kernel(work->name, false, now);
 }
 
@@ -333,7 +332,6 @@ void trace_call_exit(void *context, struct cupatch_call *call)
     uint64_t now = trace_clock_ticks();
     const struct open_call *open = (const struct open_call *)call->scratch;
     struct thread_writer *writer = open->writer;
-    /* They differ in a child that was forked during the call. */
-    if (writer && writer == own_writer && !end_usual(writer, open, call, now))
+    if (writer && !writer->forked && !end_usual(writer, open, call, now))
         end_any(writer, open, call, now);
 }

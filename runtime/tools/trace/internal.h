@@ -24,7 +24,7 @@ struct trace_clock {
     uint64_t start_unix_ns;
 };
 
-extern struct trace_clock trace_clock;
+extern __attribute__((visibility("hidden"))) struct trace_clock trace_clock;
 
 /* Makes now the start. */
 void trace_clock_start(void);
@@ -50,7 +50,7 @@ enum store_state {
     STORE_STOPPED,
 };
 
-extern _Atomic enum store_state store_state;
+extern __attribute__((visibility("hidden"))) _Atomic enum store_state store_state;
 
 bool store_init(const struct settings *settings, struct error *error);
 
@@ -97,6 +97,8 @@ struct thread_writer {
     bool locked;
     uint64_t base; /* the ticks that the times of records count from */
     uint64_t calls;
+    uint64_t launches;       /* for work_is_innermost */
+    bool forked;             /* this process is a child of the one that it wrote for */
     struct buffer functions; /* calls.c's notes, by the function's id */
     struct map tallies;
     struct trace_block *tally_block;
@@ -104,9 +106,9 @@ struct thread_writer {
     char name[WRITER_NAME_SIZE]; /* if the program gave one through NVTX */
 };
 
-extern _Thread_local void *own_writer;
+#define own_writer (dispatch_thread.trace_writer)
 
-bool writers_init(void);
+void writers_init(void);
 void writers_after_fork(void);
 
 struct thread_writer *writer_open_slowly(void);
@@ -115,7 +117,7 @@ void writer_unlock(struct thread_writer *writer);
 /* This thread's writer, or NULL once the trace has stopped. Call no CUDA until it is closed. */
 static inline struct thread_writer *writer_open(void)
 {
-    return own_writer && store_state == STORE_IN_FILE ? own_writer : writer_open_slowly();
+    return store_state == STORE_IN_FILE && own_writer ? own_writer : writer_open_slowly();
 }
 
 static inline void writer_close(struct thread_writer *writer)

@@ -7,17 +7,17 @@
 
 #include "base/per_thread.h"
 
-_Thread_local void *own_writer;
-
 static struct per_thread writers;
 
-bool writers_init(void)
+void writers_init(void)
 {
-    return per_thread_init(&writers, sizeof(struct thread_writer));
+    per_thread_init(&writers, sizeof(struct thread_writer));
 }
 
 void writers_after_fork(void)
 {
+    if (own_writer)
+        ((struct thread_writer *)own_writer)->forked = true;
     per_thread_abandon(&writers, &own_writer);
 }
 

@@ -45,8 +45,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     filter = settings_text(settings, SETTING_FILTER);
     if (!store_init(settings, error))
         return TOOL_FAILED;
-    if (!writers_init())
-        return tool_lacks_thread_key(SETTING_TRACE, error);
+    writers_init();
     nvtx_start();
     return TOOL_STARTED;
 }
