@@ -325,7 +325,7 @@ static void apply(const struct settings *settings)
             reject(&error);
     }
     if (fresh[SETTING_TRACE])
-        imports_substitute((struct import_substitute[]){{"getenv", nvtx_getenv}, {NULL}});
+        imports_substitute((struct import_substitute[]){{"getenv", nvtx_getenv}, {0}});
     if (fresh[SETTING_CUDART])
         replace_cudart(accepted.values[SETTING_CUDART]);
     warn_of_blind_tools(fresh);

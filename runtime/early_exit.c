@@ -97,7 +97,7 @@ void early_exit_watch(void (*callback)(void))
         {"execl", on_execl},
         {"execle", on_execle},
         {"execlp", on_execlp},
-        {NULL},
+        {0},
     };
     before = callback;
     imports_substitute(endings);
