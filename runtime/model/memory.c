@@ -111,12 +111,18 @@ static struct memory_change count(const struct allocation *allocation, int sign,
     return (struct memory_change){allocation->device, (int64_t)bytes, ++account.changes, *device};
 }
 
+static void give_room_back(struct allocation *allocation)
+{
+    const struct cuda_object *context = allocation->object.owners[OWNER_CONTEXT].owner;
+    if (allocation->freeing.bytes == 0)
+        allocation->freeing = count(allocation, -1, !context || context->alive);
+}
+
 void allocation_withdraw(struct cuda_object *object)
 {
     struct allocation *allocation = (struct allocation *)object;
-    const struct cuda_object *context = object->owners[OWNER_CONTEXT].owner;
     set_findable(allocation, false);
-    allocation->freeing = count(allocation, -1, !context || context->alive);
+    give_room_back(allocation);
     if (allocation->physical
         && (--allocation->physical->mappings > 0 || allocation->physical->holds > 0))
         allocation->physical = NULL;
@@ -144,6 +150,10 @@ static void drop_between(enum allocation_space space, uint64_t first, uint64_t l
     if (drops && (found->holds = all_holds ? 0 : found->holds - 1) == 0)
         set_findable(found, false);
     bool ends = drops && found->holds == 0 && found->mappings == 0;
+
+    /* The thread that freed it may find it gone, and ask for the room before its record ends. */
+    if (ends)
+        give_room_back(found);
     global_unlock();
 
     if (start > first)
@@ -262,7 +272,8 @@ void memory_mend(const struct cuda_object *first_allocation)
     for (const struct cuda_object *each = first_allocation; each; each = LIST_NEXT(each, link)) {
         struct allocation *allocation = (struct allocation *)each;
         set_findable(allocation, allocation->findable);
-        if (allocation->device != NO_DEVICE && allocation->kind != CUPATCH_MEMORY_MAPPED)
+        if (allocation->device != NO_DEVICE && allocation->kind != CUPATCH_MEMORY_MAPPED
+            && allocation->freeing.bytes == 0)
             account.devices[allocation->device].bytes += allocation->bytes;
     }
 }
