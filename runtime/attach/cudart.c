@@ -90,7 +90,7 @@ static struct jump refuse(struct gate *gate, struct frame *frame)
         api_find_symbol(it->binding->symbol, it->binding->library->version);
     enum meaning meaning = function ? meaning_of(function) : MEANING_UNKNOWN;
     if (meaning == MEANING_REGISTERS || meaning == MEANING_REGISTERS_KERNEL
-        || strcmp(it->binding->symbol, "__cudaRegisterVar") == 0)
+        || (meaning == MEANING_REGISTERS_VARIABLE && !strstr(function->name, "Managed")))
         return machine_answer(
             frame, function->result->kind == CUPATCH_POINTER ? (uintptr_t)&no_handle : 1);
     if (!atomic_exchange(&it->reported, true))

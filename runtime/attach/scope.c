@@ -178,6 +178,10 @@ void *scope_import(struct dso *importer, const char *name, const char *version,
     if (!first || first->initial)
         return first ? dso_find(first, name, version) : NULL;
 
+    /* Only the loader can choose between the two, and it could be asked when the importer came. */
+    if (has_rival && phase == AFTER_CONSTRUCTORS && !importer->is_new)
+        return NULL;
+
     /* Inside dlopen this thread holds the loader's lock, so asking it cannot deadlock. */
     if (phase == BEFORE_CONSTRUCTORS) {
         struct dso *global = process_dso_at(scope_global(name, NULL));
