@@ -55,6 +55,14 @@ void cell_add(struct cell *cell, uint64_t amount)
     }
 }
 
+void cell_add_roughly(struct cell *cell, uint64_t amount)
+{
+    const unsigned exact_bits = 10;
+    uint64_t before = atomic_fetch_add(&cell->value, amount);
+    if ((before ^ (before + amount)) > before >> exact_bits)
+        show(cell);
+}
+
 void cell_set(struct cell *cell, uint64_t value)
 {
     if (atomic_exchange(&cell->value, value) != value)

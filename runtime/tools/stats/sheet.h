@@ -32,8 +32,9 @@ struct tally {
 
 struct tallies ARRAY(struct tally *);
 
-/* These two take no lock. */
+/* These take no lock. The second is quicker, since it lets the text lag by up to 0.2%. */
 void cell_add(struct cell *cell, uint64_t amount);
+void cell_add_roughly(struct cell *cell, uint64_t amount);
 void cell_set(struct cell *cell, uint64_t value);
 
 void sheet_init(struct output *given, bool json);

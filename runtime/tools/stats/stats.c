@@ -87,7 +87,7 @@ static void leave(void *context, struct cupatch_call *call)
     if (!tally || !stats)
         return;
 
-    cell_add(&tally->cells[TOTAL_NS], clock_nanoseconds() - call->scratch[START_TIME]);
+    cell_add_roughly(&tally->cells[TOTAL_NS], clock_nanoseconds() - call->scratch[START_TIME]);
     if (call->flags & CUPATCH_UNWOUND)
         return;
     stats->failing = api_failed(call->function, call->result);
