@@ -94,79 +94,6 @@ void work_each_kernel(struct work *work, void (*visit)(void *context, const char
     }
 }
 
-static uint64_t address_of(const struct copy_end *end)
-{
-    uint64_t offset = (end->z * end->height + end->y) * end->pitch + end->x;
-    return end->type == CU_MEMORYTYPE_ARRAY ? 0 : end->place + offset;
-}
-
-/* An array is a handle, and the lists of a batch have a direction. */
-static uint64_t address_in_role(const struct cupatch_call *call, enum role role)
-{
-    struct field field = field_argument(call, parameter_with(call->function, role));
-    if (!field.type || field.type->kind == CUPATCH_HANDLE)
-        return 0;
-    bool is_list = call->function->parameters[parameter_with(call->function, role)].direction;
-    return field_number(is_list ? field_doubted(field) : field);
-}
-
-/* The driver's memsets count in values, and take one right before the count. */
-static uint64_t bytes_named(const struct cupatch_call *call)
-{
-    const struct cupatch_function *function = call->function;
-    bool is_flat = parameter_with(function, ROLE_WIDTH) == NO_PARAMETER;
-    unsigned at = parameter_with(function, is_flat ? ROLE_SIZE : ROLE_WIDTH);
-    struct field count = field_argument(call, at);
-    if (!count.type)
-        return 0;
-    uint64_t bytes = 0;
-    bool is_list = count.type->kind == CUPATCH_POINTER;
-    bool is_readable = is_list && call->result == 0 && field_doubted(count).type;
-    for (size_t i = 0; is_readable && i < number_argument(call, at + 1); i++)
-        bytes += field_number(field_element(count, i));
-    uint64_t each =
-        function->api == CUPATCH_DRIVER_API ? function->parameters[at - 1].type->size : 1;
-    return is_list ? bytes
-                   : field_number(count) * each * (is_flat ? 1 : number_in_role(call, ROLE_HEIGHT));
-}
-
-/* A cudart that fails to start unloads the driver, which only a fresh lookup notices. */
-static bool can_ask_driver(const struct cupatch_call *call)
-{
-    model_find_driver();
-    return call->function->api == CUPATCH_DRIVER_API || contexts_first || model_function("cuInit");
-}
-
-struct cupatch_work work_summary(struct work *work)
-{
-    const struct cupatch_call *call = work->call;
-    const struct context *context =
-        call->result == 0 && can_ask_driver(call) ? work_context(work) : NULL;
-    struct cupatch_work summary = {
-        .kind = work->kind,
-        .captured = call->result == 0 && work_state(work) == STREAM_CAPTURES,
-        .device = context ? context->device : NO_DEVICE,
-        .context = context ? context->object.handle : NULL,
-        .stream = work->stream,
-        .kernel = work_name(work),
-        .graph = work->kind == CUPATCH_WORK_GRAPH ? pointer_argument(call, 0) : NULL,
-    };
-    if (work->kind == CUPATCH_WORK_COPY && call->function->api == CUPATCH_DRIVER_API) {
-        for (size_t i = call->result == 0 ? copy_count(call) : 0; i-- > 0;) {
-            struct copy copy;
-            copy_of_call(call, i, &copy);
-            summary.destination = address_of(&copy.to);
-            summary.source = address_of(&copy.from);
-            summary.bytes += copy_bytes(&copy);
-        }
-    } else if (work->kind == CUPATCH_WORK_COPY || work->kind == CUPATCH_WORK_MEMSET) {
-        summary.destination = address_in_role(call, ROLE_DESTINATION);
-        summary.source = address_in_role(call, ROLE_SOURCE);
-        summary.bytes = bytes_named(call);
-    }
-    return summary;
-}
-
 void work_refuse(struct work *work, int error)
 {
     cupatch_skip((struct cupatch_call *)work->call, error);
@@ -274,7 +201,7 @@ static inline void leave_launch(const struct link *link, struct observation *obs
     leave(&observation->observed.call);
 }
 
-/* What enter_other and leave_other do, in one piece. It saves a launch a quarter of its cost. */
+/* What enter_other and leave_other do, in one piece. It saves a launch a sixth of its cost. */
 static uint64_t observe_launch(const struct link *link, struct frame *frame)
 {
     return observe_call(link, frame, enter_launch, leave_launch);
