@@ -1,9 +1,10 @@
 #include "arch/machine.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+
+#include "base/signals.h"
 
 /* As much as a thread usually has. Only the pages that are used take memory. */
 #define STACK_BYTES ((size_t)8 << 20)
@@ -14,18 +15,15 @@
 
 static char *_Atomic spare;
 
-/* A coroutine's stack is not the thread's, and nothing tells its size. */
-static bool has_room(void)
+stack_t thread_stack(void)
 {
-    static _Thread_local void *bottom;
-    static _Thread_local size_t size;
+    static _Thread_local stack_t own;
     pthread_attr_t attributes;
-    if (!bottom && pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        pthread_attr_getstack(&attributes, &bottom, &size);
+    if (!own.ss_size && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &own.ss_sp, &own.ss_size);
         pthread_attr_destroy(&attributes);
     }
-    size_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)bottom;
-    return left >= ENOUGH_BYTES && left < size;
+    return own;
 }
 
 static char *new_stack(void)
@@ -52,16 +50,9 @@ __attribute__((destructor(101))) static void free_spare(void)
 
 /* A garbage collector's signal handler takes all from its own frame to the thread's first for the
  * stack, so no handler may run meanwhile. */
-void on_large_stack(void (*work)(void *context), void *context)
+void on_spare_stack(void (*work)(void *context), void *context)
 {
-    if (has_room()) {
-        work(context);
-        return;
-    }
-    sigset_t all;
-    sigset_t kept;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &kept);
+    HOLD_SIGNALS;
     char *stack = atomic_exchange(&spare, NULL);
     if (stack || (stack = new_stack())) {
         machine_call_on_stack(context, work, stack + STACK_BYTES);
@@ -69,5 +60,15 @@ void on_large_stack(void (*work)(void *context), void *context)
     } else {
         work(context);
     }
-    pthread_sigmask(SIG_SETMASK, &kept, NULL);
+}
+
+/* A coroutine's stack is not the thread's, and nothing tells its size. */
+void on_large_stack(void (*work)(void *context), void *context)
+{
+    stack_t own = thread_stack();
+    size_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)own.ss_sp;
+    if (left >= ENOUGH_BYTES && left < own.ss_size)
+        work(context);
+    else
+        on_spare_stack(work, context);
 }

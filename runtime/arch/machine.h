@@ -9,6 +9,7 @@
 
 #include <cupatch/abi.h>
 #include <elf.h>
+#include <signal.h>
 
 #include "arch/offsets.h"
 #include "arch/x86/x86.h"
@@ -73,7 +74,12 @@ uint64_t machine_call(const struct link *link, const struct frame *frame);
 /* Calls the real function, whose link the caller has made the current one. */
 uint64_t machine_call_last(const struct link *link, const struct frame *frame);
 
-/* Runs deep work. If the caller's stack is small, it gets another, and signals wait meanwhile. */
+/* The calling thread's own stack; empty if that is not known. */
+stack_t thread_stack(void);
+
+/* Run deep work on another stack, while signals wait. The second does so only if the caller's own
+ * stack is small. */
+void on_spare_stack(void (*work)(void *context), void *context);
 void on_large_stack(void (*work)(void *context), void *context);
 void machine_call_on_stack(void *context, void (*work)(void *context), void *top);
 

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 
 #define NS_PER_SECOND 1000000000U
+#define LONGEST_SLEEP_NS (NS_PER_SECOND / 10)
 
 static struct lock global;
 static const void *volatile global_frame;
@@ -32,14 +33,17 @@ static inline bool try_take(struct lock *lock)
     return owner == self || (!owner && atomic_compare_exchange_strong(&lock->owner, &owner, self));
 }
 
-/* A release wakes one thread, which marks the lock again on behalf of the others. */
+/* A release wakes one thread, which marks the lock again on behalf of the others. A signal handler
+ * may take that thread away first, so nobody sleeps for long. */
 __attribute__((noinline)) static bool wait_for(struct lock *lock, uint64_t until)
 {
-    struct timespec deadline = {(time_t)(until / NS_PER_SECOND), (long)(until % NS_PER_SECOND)};
     for (lock->contended = 1; !try_take(lock); lock->contended = 1) {
-        if (until > 0 && clock_nanoseconds() >= until)
+        uint64_t now = clock_nanoseconds();
+        if (now >= until)
             return false;
-        futex(lock, FUTEX_WAIT_BITSET, 1, until > 0 ? &deadline : NULL);
+        uint64_t end = until - now < LONGEST_SLEEP_NS ? until : now + LONGEST_SLEEP_NS;
+        futex(lock, FUTEX_WAIT_BITSET, 1,
+              &(struct timespec){(time_t)(end / NS_PER_SECOND), (long)(end % NS_PER_SECOND)});
     }
     return true;
 }
@@ -47,7 +51,7 @@ __attribute__((noinline)) static bool wait_for(struct lock *lock, uint64_t until
 void lock_take(struct lock *lock)
 {
     if (!try_take(lock))
-        wait_for(lock, 0);
+        wait_for(lock, UINT64_MAX);
 }
 
 bool lock_take_within(struct lock *lock, uint64_t nanoseconds)

@@ -3,11 +3,8 @@
 
 #include "dispatch/leave.h"
 
-#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <ucontext.h>
 #include <unwind.h>
 
 #include "base/lock.h"
@@ -92,13 +89,8 @@ static bool lies_in(const stack_t *stack, uintptr_t address)
 
 static bool lie_in_own_stack(uintptr_t low, uintptr_t high)
 {
-    pthread_attr_t attributes;
-    stack_t own = {0};
-    if (pthread_getattr_np(pthread_self(), &attributes) != 0)
-        return true;
-    pthread_attr_getstack(&attributes, &own.ss_sp, &own.ss_size);
-    pthread_attr_destroy(&attributes);
-    return lies_in(&own, low) && lies_in(&own, high);
+    stack_t own = thread_stack();
+    return own.ss_size == 0 || (lies_in(&own, low) && lies_in(&own, high));
 }
 
 /* A jump ends what lies below its target on the same stack, and a signal stack that it leaves. One
@@ -114,8 +106,9 @@ static bool ends(const struct jump_target *target, const void *place)
             || lie_in_own_stack(address, target->stack_pointer));
 }
 
-static void leave_for(const struct jump_target *target)
+static void leave_for(void *context)
 {
+    const struct jump_target *target = context;
     const void *taken_at = NULL;
     if (global_lock_is_held(&taken_at) && (!taken_at || ends(target, taken_at)))
         leave_global_lock();
@@ -133,27 +126,6 @@ static void leave_for(const struct jump_target *target)
         dispatch_thread.link = &dispatch_idle;
 }
 
-/* A signal stack may be too small for the observers. No handler may start on it meanwhile. */
-static bool leave_on_spare_stack(const struct jump_target *target)
-{
-    struct {
-        char stack[256U << 10];
-        ucontext_t here, there;
-    } *spare =
-        mmap(NULL, sizeof *spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (spare == MAP_FAILED)
-        return false;
-    getcontext(&spare->there);
-    sigfillset(&spare->there.uc_sigmask);
-    sigdelset(&spare->there.uc_sigmask, SIGSEGV);
-    spare->there.uc_stack = (stack_t){.ss_sp = spare->stack, .ss_size = sizeof spare->stack};
-    spare->there.uc_link = &spare->here;
-    makecontext(&spare->there, (void (*)(void))leave_for, 1, target);
-    swapcontext(&spare->here, &spare->there);
-    munmap(spare, sizeof *spare);
-    return true;
-}
-
 static void before_jump(const sigjmp_buf buffer)
 {
     const void *frame = NULL;
@@ -165,7 +137,11 @@ static void before_jump(const sigjmp_buf buffer)
     sigaltstack(NULL, &target.signal_stack);
     if (!(target.signal_stack.ss_flags & SS_ONSTACK))
         target.signal_stack.ss_size = 0;
-    if (target.signal_stack.ss_size == 0 || !leave_on_spare_stack(&target))
+
+    /* A signal stack may be too small for the observers. */
+    if (target.signal_stack.ss_size > 0)
+        on_spare_stack(leave_for, &target);
+    else
         leave_for(&target);
     errno = kept;
 }

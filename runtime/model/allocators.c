@@ -44,6 +44,7 @@ void pool_got(struct cupatch_call *call)
     struct memory_pool *pool = object_of(KIND_POOL, output_argument(call, 0));
     if (pool || (pool = object_new(KIND_POOL, output_argument(call, 0)))) {
         pool->device = device;
+        object_renew(&pool->object);
         object_publish(&pool->object);
     }
     global_unlock();

@@ -57,6 +57,9 @@ void object_set_owner(struct cuda_object *object, enum owner which, void *owner)
  */
 uint64_t objects_mark(void);
 
+/* With the lock: its handle has been given out again, so no call that is under way may end it. */
+void object_renew(struct cuda_object *object);
+
 /* Without the lock. Each takes any record, or NULL. */
 void object_end(void *record, uint64_t mark);
 void object_may_end(void *record);

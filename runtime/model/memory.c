@@ -219,7 +219,7 @@ void allocation_retain(uint64_t physical_handle, uint64_t address)
     struct allocation *physical = mapping ? mapping->physical : NULL;
     if (physical && physical->holds++ == 0) {
         physical->start = physical_handle;
-        physical->object.serial = objects_mark();
+        object_renew(&physical->object);
         set_findable(physical, true);
     }
     global_unlock();

@@ -93,6 +93,11 @@ uint64_t objects_mark(void)
     return last_serial;
 }
 
+void object_renew(struct cuda_object *object)
+{
+    object->serial = ++last_serial;
+}
+
 void object_destroying(struct cupatch_call *call)
 {
     call->scratch[0] = objects_mark();

@@ -18,7 +18,7 @@ from support import (
     toolkit,
 )
 from support.objects import SKEW, replacement, symbol_of
-from support.snippets import hook_library, library
+from support.snippets import hook_library, library, program
 from support.swapping import save
 from support.traces import totals
 
@@ -161,6 +161,33 @@ def tls_fillers():
 @every_tool
 def test_a_tool_works_once_the_static_tls_is_used_up(tool, patched, tmp_path):
     work_with(tool, tmp_path, patched, "no-tls", *tls_fillers(), calls=THREADS)
+
+
+def test_a_backtrace_passes_a_threads_first_call_while_the_loader_allocates(tmp_path):
+    before = """
+        #include <execinfo.h>
+        void *__libc_malloc(size_t), *frames[64];
+        __thread int armed;
+        int depth, (*work)(void);
+        void *malloc(size_t size) {
+            if (armed) armed = 0, depth = backtrace(frames, 64);
+            return __libc_malloc(size);
+        }
+        void *worker(void *unused) { return armed = 1, (void *)(long)!work(); }
+    """
+    body = """
+        pthread_t thread;
+        backtrace(frames, 1);
+        (work = dlsym(dlopen(argv[1], RTLD_NOW), "work"))();
+        pthread_create(&thread, NULL, worker, NULL);
+        pthread_join(thread, NULL);
+        backtrace_symbols_fd(frames, depth, 1);
+    """
+    late = library("liblate.so", "int work(void) { return !cuCtxSynchronize(); }", *driver_flags())
+    env = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=0", "CUPATCH_LOG": tmp_path / "log"}
+    host = compile_c(program(body, before), "-rdynamic", "-ldl")
+    frames = run(host, patch(late, tmp_path), env=env).stdout
+    assert re.search(r"libcupatch.*\(work\+.*\(worker\+", frames, re.DOTALL)
 
 
 def test_a_threads_first_call_keeps_its_floats_while_the_loader_allocates(tmp_path):

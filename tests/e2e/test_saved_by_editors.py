@@ -31,6 +31,7 @@ def test_options_are_read_however_their_line_is_spaced(job):
         "//cupatch:-DA=1 -DB=2",
         "  \t// cupatch: -DA=1\t-DB=2 ",
         "///  CUPATCH : -DA=1 -DB=2",
+        "// cupatch: -DA=1 -DB=2\n// cupatch: swaps this in",
         "/* Cupatch: -DA=1 -DB=2 */",
         "// cupatch: -DA=1\n\n// // cupatch: -bad\n// cupatch is no option\n// cupatch: -DB=2",
     ]:
@@ -45,6 +46,12 @@ def test_headers_may_have_a_mark_and_share_a_name(job, tmp_path):
     text = f'// cupatch: -I{tmp_path}/far\n#include "a/one.h"\n#include "n.h"\n#include <far.h>\n'
     assert job.save("step.cu", text + SOURCE % "A + B + C").endswith(SWAPPED)
     assert job.save("a/n.h", windows("\nint oops = nothing;")).count("a/n.h(2): error") == 1
+
+
+def test_a_utf_16_header_that_is_never_included_does_no_harm(job):
+    save(job.folder / "wide.h", "#define N 2".encode("utf-16"))
+    text = '#ifdef _WIN32\n#include "wide.h"\n#endif\n' + SOURCE % 1
+    assert job.save("step.cu", text).endswith(SWAPPED)
 
 
 def test_lines_may_end_in_a_carriage_return_alone(job):

@@ -4,7 +4,7 @@ import pytest
 
 from support import SHARED, compile_c, cupatch, driver_calls, observe, patch, run
 from support.objects import SKEW, adding_program, recorded_launches, replacement, replay_env
-from support.snippets import hook_library
+from support.snippets import driver_program, hook_library
 from support.swapping import save
 
 pytestmark = pytest.mark.toolkit
@@ -81,6 +81,43 @@ def test_a_stream_that_failed_to_be_destroyed_is_still_capturing(tmp_path):
     env = {"CUPATCH_HOOKS": skips_the_first("cuStreamDestroy", 900)}
     seen = observe(patch(adding_program(body), tmp_path), env=env)
     assert (seen.stdout, seen.launches) == ("900", {})
+
+
+def test_a_pool_that_gets_the_handle_of_one_being_destroyed_keeps_its_device(tmp_path):
+    hook = hook_library("""
+        extern void meanwhile(void);
+        static void leave(void *context, struct cupatch_call *call) {
+            pthread_t thread;
+            if (strcmp(call->function->name, "cuMemPoolDestroy")) return;
+            pthread_create(&thread, NULL, (void *)meanwhile, NULL);
+            pthread_join(thread, NULL);
+        }
+        CUPATCH_START {
+            cupatch_observe(&(struct cupatch_observer){.place = CUPATCH_INSIDE, .exit = leave});
+            return NULL;
+        }
+    """)
+    before = """
+        int cuMemPoolCreate(), cuMemPoolDestroy(), cuMemAllocFromPoolAsync();
+        int on_device_1[22] = {1, 0, 1, 1};
+        void *first, *second;
+        void meanwhile(void) { cuMemPoolCreate(&second, on_device_1); }
+    """
+    body = """
+        CUdeviceptr at;
+        cuMemPoolCreate(&first, on_device_1);
+        cuMemPoolDestroy(first);
+        return first != second || cuMemAllocFromPoolAsync(&at, 1L << 20, second, NULL);
+    """
+    app = patch(driver_program(body, "-rdynamic", before=before), tmp_path, "--hook", hook)
+    assert list(observe(app).stats["memory"]) == ["1"]
+
+
+def test_a_first_launch_from_an_exit_handler_is_swapped(tmp_path):
+    before = f"#include <stdlib.h>\nstatic void late(void) {{ {START} show(&sum, kernel); }}"
+    save(tmp_path / "swap/add.ptx", replacement("add"))
+    app = patch(adding_program("cuInit(0); atexit(late);", before=before), tmp_path)
+    assert run(app, env={"CUPATCH_SWAP": "swap"}, cwd=tmp_path).stdout == f"{SKEW + 1} "
 
 
 def test_a_load_does_not_wait_for_a_swap_that_waits_for_the_gpu(tmp_path):

@@ -97,8 +97,9 @@
     .if seeking
     sub $RED_ZONE, %rsp
     .cfi_adjust_cfa_offset RED_ZONE
-    call machine_seek_thread
+    .byte CALL_OPCODE
     .cfi_adjust_cfa_offset -RED_ZONE
+    .long machine_seek_thread - . - 4
     .else
     mov machine_thread_offset(%rip), %rax
     .endif

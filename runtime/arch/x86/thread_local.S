@@ -84,8 +84,9 @@ __tls_get_addr:
     ret
 2:  sub $RED_ZONE, %rsp
     .cfi_adjust_cfa_offset RED_ZONE
-    call machine_seek_thread
+    .byte CALL_OPCODE
     .cfi_adjust_cfa_offset -RED_ZONE
+    .long machine_seek_thread - . - 4
     jmp 1b
     .cfi_endproc
     .size __tls_get_addr, . - __tls_get_addr

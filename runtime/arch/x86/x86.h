@@ -13,6 +13,11 @@
 /* How far below the stack pointer a function may keep data. */
 #define RED_ZONE 128
 
+/* machine_seek_thread returns past the red zone. An unwinder reads its caller's record at the
+ * call's last byte, so that call is written in two parts, with the change to the record between
+ * them. */
+#define CALL_OPCODE 0xe8
+
 #define THUNK_COUNT 8192
 #define THUNK_SIZE 32
 

@@ -149,8 +149,9 @@ bool contexts_have_code(void);
 /* What the contexts have counted, as last read. */
 struct device_malloc_totals contexts_totals(void);
 
-/* A forked child cannot use its parent's contexts. */
 void contexts_call_left(const struct cupatch_call *call);
+
+/* A forked child cannot use its parent's contexts. */
 void contexts_forget_parent(void);
 
 /* ---- loads.c ---- */

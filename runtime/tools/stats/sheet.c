@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/lock.h"
+#include "base/privilege.h"
 #include "base/signals.h"
 #include "format/saved_source/saved_source.h"
 
@@ -180,6 +181,9 @@ void sheet_open(void)
     HOLD_SIGNALS;
     global_lock();
     sheet.process = getpid();
+
+    /* Whoever can cut a mapped file short can end the program. */
+    sheet.closed |= privileged() && output->file.regular;
     if (!sheet.opened && !sheet.closed)
         lay_out();
     sheet.opened = true;

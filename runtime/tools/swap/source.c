@@ -121,8 +121,13 @@ static bool compile_saved_source(const struct swap_file *file, const struct comp
 static bool read_options(struct texts *options, const char *source)
 {
     bool has_architecture = false;
+    bool is_first = true;
     size_t size = 0;
     for (const char *at = source; (at = source_next_options(at, &size)); at += size) {
+        /* After the first such line, others may be prose. */
+        if (!is_first && at[strspn(at, " \t")] != '-')
+            continue;
+        is_first = false;
         char *line = strndup(at, size);
         for (char *rest = line, *word = NULL; (word = strsep(&rest, " \t"));) {
             struct buffer option = {0};

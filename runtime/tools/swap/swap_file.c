@@ -115,7 +115,10 @@ static bool read_inputs(struct swap_file *file, struct error *error)
         file->saved = input->hash && input->saved > file->saved ? input->saved : file->saved;
         if (input->problem)
             error_format(error, "%s", input->problem);
-        if (input->problem || !source_file_decode(text, error)) {
+
+        /* A header may be one that is never included. If it is, the compiler's error names it. */
+        bool may_be_unused = file->kind == SWAP_FILE_SOURCE && i > 0;
+        if (input->problem || (!source_file_decode(text, error) && !may_be_unused)) {
             if (strcmp(input->path, swap_file_path(file)) != 0)
                 error_prefix(error, input->path);
             return false;

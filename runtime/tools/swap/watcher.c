@@ -166,7 +166,7 @@ static void become_keeper(void)
 static void stop(void)
 {
     pthread_mutex_lock(&mutex);
-    if (!stopped) {
+    if (!stopped && state != NEW) {
         stopped = true;
         rest();
         if (state == RESTING)
