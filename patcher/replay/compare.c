@@ -1,4 +1,4 @@
-#include "replay/internal.h"
+#include "replay/compare.h"
 
 #include <math.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* The new recording uses this process's addresses. It has the allocations that the parameters and
  * the module's variables lead to, through any number of pointers. */
-#include "replay/internal.h"
+#include "replay/extract.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -5,37 +5,8 @@
 #include "cuda/copies.h"
 #include "cuda/parameters.h"
 #include "format/recording/writer.h"
+#include "replay/compare.h"
 #include "replay/index.h"
-
-/* compare.c: compares a readback with the recorded bytes, which have no type unless given one. */
-
-/* Start from {0}, which asks for equal bytes. */
-struct tolerance {
-    double relative;
-    const struct real_format *format; /* NULL: f32, or f64 where the data is plainly not f32 */
-};
-
-/* Reads "1e-5" or "0.01:bf16". */
-bool tolerance_parse(struct tolerance *tolerance, const char *text, struct error *error);
-
-struct sample {
-    uint64_t bits;
-    double value; /* NAN unless it is a finite number of its type */
-};
-
-struct comparison {
-    size_t offset;        /* of the first byte that differs by too much; else the size */
-    bool inexact;         /* bytes before it differ within the tolerance */
-    double largest_error; /* among those, as the tolerance measures it */
-
-    /* The number at `offset`. */
-    const char *type;
-    struct sample recorded, replayed;
-    double error;
-};
-
-struct comparison compare_data(const struct tolerance *tolerance, const void *recorded,
-                               const void *replayed, size_t size);
 
 /* The state of a replay. */
 
@@ -323,18 +294,6 @@ void host_nodes_release(void);
 record_handler play_call;
 bool attributes_translate(struct replay *replay, CUlaunchAttribute *attributes, size_t count);
 
-/* extract.c: writes a recording of one launch. */
-
-/* Writes the launch, which has yet to run, with its memory; and then its results. */
-bool extract_before(struct replay *replay, const struct record *record,
-                    const struct replayed_kernel *kernel,
-                    const struct launch_parameters *parameters);
-bool extract_after(struct replay *replay);
-
-/* After the replay: adds the launch's fault, and a gap if the run was not the recorded one.
- * `failure` is NULL, or what ended the replay. */
-void extract_conclude(const struct replay *replay, const struct error *failure);
-
 /* launches.c: launches of kernels and graphs. */
 
 record_handler play_launch, play_graph_launch;
@@ -343,20 +302,5 @@ record_handler play_launch, play_graph_launch;
 
 /* False if it could not be carried out. A difference or a fault is in the outcome. */
 bool replay_run(struct replay *replay, struct replay_outcome *outcome);
-
-/* report.c: what a replay found, as text or JSON. */
-
-struct replay_report {
-    const char *path;
-    const struct recording_index *index;
-    const struct replay_outcome *outcome;  /* NULL for a listing */
-    const struct replay_outcome *baseline; /* of the recorded kernels, where others replaced them */
-};
-
-/* Whether the recording is whole, and all that it expects came about. */
-bool is_reproduced(const struct recording_index *index, const struct replay_outcome *outcome);
-
-void report_text(struct buffer *out, const struct replay_report *report);
-void report_json(struct buffer *out, const struct replay_report *report);
 
 #endif

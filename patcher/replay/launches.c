@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "replay/extract.h"
+
 #define MAX_ATTRIBUTES 32
 
 /* `kernel` is NULL for a graph, here and below. */

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "replay/extract.h"
+#include "replay/report.h"
 #include "replay/request.h"
 
 #define ATTEMPT_VARIABLE "CUPATCH_REPLAY_ATTEMPT"

@@ -1,4 +1,4 @@
-#include "replay/internal.h"
+#include "replay/report.h"
 
 #include <inttypes.h>
 #include <math.h>

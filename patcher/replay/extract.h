@@ -1,0 +1,17 @@
+/* Writes a recording of one launch. */
+#ifndef CUPATCH_REPLAY_EXTRACT_H
+#define CUPATCH_REPLAY_EXTRACT_H
+
+#include "replay/internal.h"
+
+/* Writes the launch, which has yet to run, with its memory; and then its results. */
+bool extract_before(struct replay *replay, const struct record *record,
+                    const struct replayed_kernel *kernel,
+                    const struct launch_parameters *parameters);
+bool extract_after(struct replay *replay);
+
+/* After the replay: adds the launch's fault, and a gap if the run was not the recorded one.
+ * `failure` is NULL, or what ended the replay. */
+void extract_conclude(const struct replay *replay, const struct error *failure);
+
+#endif
