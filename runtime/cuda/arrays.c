@@ -2,11 +2,12 @@
 
 #include "base/array.h"
 
+#define BLOCK_SIDE 4
+
 #define FORMATS(first, last) CU_AD_FORMAT_##first, CU_AD_FORMAT_##last
 #define FORMAT(name) FORMATS(name, name)
 
-/* Runs of CUarray_format. Any other has 32 bits for each channel. A test holds every format in the
- * API tables to what its name says. */
+/* Runs of CUarray_format. A test holds every format in the API tables to what its name says. */
 static const struct format {
     unsigned first, last;
     unsigned bits;
@@ -14,9 +15,12 @@ static const struct format {
 } formats[] = {
     {FORMAT(UNSIGNED_INT8), 8, true},
     {FORMAT(UNSIGNED_INT16), 16, true},
+    {FORMAT(UNSIGNED_INT32), 32, true},
     {FORMAT(SIGNED_INT8), 8, true},
     {FORMAT(SIGNED_INT16), 16, true},
+    {FORMAT(SIGNED_INT32), 32, true},
     {FORMAT(HALF), 16, true},
+    {FORMAT(FLOAT), 32, true},
     {FORMAT(UNORM_INT_101010_2), 32, false},
     {FORMAT(UINT8_PACKED_422), 16, false},
     {FORMAT(UINT8_PACKED_444), 32, false},
@@ -47,12 +51,21 @@ static const struct format {
     {FORMAT(Y444_PLANAR10), 48, false},
     {FORMAT(YUV444_8bit_SemiPlanar), 24, false},
     {FORMAT(YUV444_16bit_SemiPlanar), 48, false},
-    {FORMATS(UNORM_INT8X1, UNORM_INT8X4), 8, true},
-    {FORMATS(UNORM_INT16X1, UNORM_INT16X4), 16, true},
-    {FORMATS(SNORM_INT8X1, SNORM_INT8X4), 8, true},
-    {FORMATS(SNORM_INT16X1, SNORM_INT16X4), 16, true},
+    {FORMAT(UNORM_INT8X1), 8, false},
+    {FORMAT(UNORM_INT8X2), 16, false},
+    {FORMAT(UNORM_INT8X4), 32, false},
+    {FORMAT(UNORM_INT16X1), 16, false},
+    {FORMAT(UNORM_INT16X2), 32, false},
+    {FORMAT(UNORM_INT16X4), 64, false},
+    {FORMAT(SNORM_INT8X1), 8, false},
+    {FORMAT(SNORM_INT8X2), 16, false},
+    {FORMAT(SNORM_INT8X4), 32, false},
+    {FORMAT(SNORM_INT16X1), 16, false},
+    {FORMAT(SNORM_INT16X2), 32, false},
+    {FORMAT(SNORM_INT16X4), 64, false},
 };
 
+/* A format that is newer than the tables counts as the widest channels do. */
 uint64_t array_element_bits(uint64_t format, uint64_t channels)
 {
     for (const struct format *run = formats; run < formats + COUNT_OF(formats); run++) {
@@ -67,12 +80,21 @@ static uint64_t at_least_one(uint64_t size)
     return size > 0 ? size : 1;
 }
 
+/* A compressed format stores whole blocks of 4 by 4 elements. */
+static uint64_t side_of(uint64_t format, uint64_t size)
+{
+    bool in_blocks = format >= CU_AD_FORMAT_BC1_UNORM && format <= CU_AD_FORMAT_BC7_UNORM_SRGB;
+    size = at_least_one(size);
+    return in_blocks ? bytes_plus(size, -size % BLOCK_SIDE) : size;
+}
+
 uint64_t array_bytes(struct field descriptor, uint64_t levels)
 {
     uint64_t flags = number_member(descriptor, "Flags");
     if (flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
 
+    uint64_t format = number_member(descriptor, "Format");
     uint64_t width = number_member(descriptor, "Width");
     uint64_t height = number_member(descriptor, "Height");
     uint64_t depth = number_member(descriptor, "Depth");
@@ -84,13 +106,12 @@ uint64_t array_bytes(struct field descriptor, uint64_t levels)
 
     uint64_t elements = 0;
     for (levels = at_least_one(levels); levels > 0 && (width | height | depth); levels--) {
-        uint64_t plane = bytes_times(at_least_one(width), at_least_one(height));
+        uint64_t plane = bytes_times(side_of(format, width), side_of(format, height));
         elements = bytes_plus(elements, bytes_times(plane, at_least_one(depth)));
         width /= 2;
         height /= 2;
         depth /= 2;
     }
-    uint64_t bits = array_element_bits(number_member(descriptor, "Format"),
-                                       number_member(descriptor, "NumChannels"));
+    uint64_t bits = array_element_bits(format, number_member(descriptor, "NumChannels"));
     return bytes_times(bytes_times(elements, layers), bits) / 8;
 }

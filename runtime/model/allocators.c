@@ -18,7 +18,7 @@ struct __attribute__((may_alias)) request {
 _Static_assert(sizeof(struct request) <= CUPATCH_SCRATCH_WORDS * sizeof(uint64_t), "");
 
 /* A locality domain has its device in the first byte of the id. */
-int device_of_location(const CUmemLocation *location)
+static int device_of_location(const CUmemLocation *location)
 {
     if (location->type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
         return device_checked((uint8_t)location->id);
@@ -31,7 +31,15 @@ static int device_at(struct field location)
     return location.type ? device_of_location(location.bytes) : NO_DEVICE;
 }
 
-/* Its second argument is a device, a location, or properties that hold one. */
+/* Managed memory may move to a device, wherever its pool prefers it to be. */
+int device_of_pool_properties(const CUmemPoolProps *properties)
+{
+    int device = device_of_location(&properties->location);
+    bool is_managed = properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED;
+    return device == NO_DEVICE && is_managed ? device_of_thread() : device;
+}
+
+/* Its second argument is a device, a location that a type follows, or properties that hold both. */
 void pool_got(struct cupatch_call *call)
 {
     if (!call_succeeded(call))
@@ -40,10 +48,12 @@ void pool_got(struct cupatch_call *call)
     struct field inner = field_member(target, "location");
     int device = target.type ? device_at(inner.type ? inner : target)
                              : device_checked(number_argument(call, 1));
+    uint64_t type = inner.type ? number_member(target, "allocType") : number_argument(call, 2);
     global_lock();
     struct memory_pool *pool = object_of(KIND_POOL, output_argument(call, 0));
     if (pool || (pool = object_new(KIND_POOL, output_argument(call, 0)))) {
         pool->device = device;
+        pool->is_managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
         object_renew(&pool->object);
         object_publish(&pool->object);
     }
@@ -60,8 +70,10 @@ static int device_in_stream(const struct cupatch_call *call)
     bool names_pool = parameter_with(call->function, ROLE_STREAM) > 2;
     const struct memory_pool *pool =
         names_pool ? object_of(KIND_POOL, pointer_argument(call, 2)) : NULL;
-    const struct context *context = pool ? NULL : context_of_stream(stream_argument(call));
-    return pool ? pool->device : context ? context->device : device_of_thread();
+    if (pool && (pool->device != NO_DEVICE || !pool->is_managed))
+        return pool->device;
+    const struct context *context = context_of_stream(stream_argument(call));
+    return context ? context->device : device_of_thread();
 }
 
 static uint64_t pitched_bytes(const struct cupatch_call *call, uint64_t pitch)

@@ -77,7 +77,7 @@ static void read_allocation(struct walk *walk, struct graph_node *node)
     cuda.cuGraphMemAllocNodeGetParams(node->handle, &allocation);
     node->address = allocation.dptr;
     node->bytes = allocation.bytesize;
-    node->device = device_of_location(&allocation.poolProps.location);
+    node->device = device_of_pool_properties(&allocation.poolProps);
     node->leaves = true;
     map_put(&walk->allocations, node->address, (void *)(walk->nodes->count + 1));
 }

@@ -35,6 +35,7 @@ const struct call_handler *handler_for(const struct call_handler (*calls)[MEANIN
 struct memory_pool {
     struct cuda_object object;
     int device;
+    bool is_managed;
 };
 
 /* A graph that has been instantiated. Its nodes name those of its executables, so while a tool
@@ -115,7 +116,8 @@ void kernels_after_fork(void);
 call_step memory_allocating, memory_allocated, memory_freeing, memory_freed, memory_mapped,
     physical_retained;
 call_step pool_got, pool_destroyed;
-int device_of_location(const CUmemLocation *location);
+/* Where an allocation that a graph makes for the current context counts. */
+int device_of_pool_properties(const CUmemPoolProps *properties);
 
 call_step graph_instantiated, graph_updated, graph_node_set, graph_node_enabled;
 call_step graph_destroyed;

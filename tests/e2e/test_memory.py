@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import FIXTURES, SHARED, compile_c, cupatch, driver_flags, observe, patch, run
-from support.memory import MIB, UNDER_8_MIB, cuda_headers, printed_copies
+from support.memory import MIB, UNDER_8_MIB, cuda_headers, printed_copies, require_managed_pools
 
 LIMIT = {"CUPATCH_MEMORY_LIMIT": "8M"}
 STREAM_KINDS = [(), ("-DCUDA_API_PER_THREAD_DEFAULT_STREAM",)]
@@ -106,6 +106,62 @@ def test_memory_goes_to_the_device_of_its_stream_or_pool_and_host_memory_to_none
     assert seen.stdout == "2 2 8"
     peaks = {device: row["peak_bytes"] for device, row in seen.stats["memory"].items()}
     assert peaks == {"0": 8 * MIB, "1": 7 * MIB}
+
+
+@pytest.mark.parametrize("location", ["NONE", "HOST", "HOST_NUMA", "DEVICE"])
+@pytest.mark.parametrize(
+    "get",
+    [
+        "cuMemPoolCreate(&pool, &(CUmemPoolProps){type, .location = at})",
+        "cuMemGetDefaultMemPool(&pool, &at, type)",
+    ],
+    ids=["created", "default"],
+)
+def test_a_managed_pool_counts_wherever_it_prefers_to_be(get, location, tmp_path):
+    require_managed_pools()
+    body = f"""
+        CUmemoryPool pool;
+        CUmemAllocationType type = CU_MEM_ALLOCATION_TYPE_MANAGED;
+        CUmemLocation at = {{CU_MEM_LOCATION_TYPE_{location}}};
+        CHECK({get});
+        CHECK(cuMemAllocFromPoolAsync(&address, 6 * MIB, pool, NULL));
+        print_held();
+        printf(" %d", cuMemAllocFromPoolAsync(&(CUdeviceptr){{0}}, 3 * MIB, pool, NULL));
+        CHECK(cuMemFreeAsync(address, NULL));
+        print_held();
+    """
+    assert run(patch(story(body), tmp_path), env=LIMIT).stdout == " 6 2 0"
+
+
+def test_a_graphs_managed_allocation_counts(tmp_path):
+    require_managed_pools()
+    body = """
+        CUgraph graph;
+        CUgraphNode node;
+        CUgraphExec executable;
+        CUDA_MEM_ALLOC_NODE_PARAMS wanted = {{CU_MEM_ALLOCATION_TYPE_MANAGED}, .bytesize = 9 * MIB};
+        CHECK(cuGraphCreate(&graph, 0));
+        CHECK(cuGraphAddMemAllocNode(&node, graph, NULL, 0, &wanted));
+        CHECK(cuGraphInstantiate(&executable, graph, 0));
+        printf("%d", cuGraphLaunch(executable, NULL));
+    """
+    assert run(patch(story(body), tmp_path), env=LIMIT).stdout == "2"
+
+
+@pytest.mark.parametrize(
+    ("shape", "levels", "size"),
+    [
+        ("64, 64, 0, CU_AD_FORMAT_UNORM_INT16X2, 2", 1, 64 * 64 * 4),
+        ("64, 64, 0, CU_AD_FORMAT_NV12, 3", 1, 64 * 96),
+        ("8, 8, 0, CU_AD_FORMAT_BC1_UNORM, 4", 4, (4 + 1 + 1 + 1) * 8),
+    ],
+)
+def test_an_array_counts_the_bytes_of_its_format(shape, levels, size, tmp_path):
+    body = f"""
+        CUmipmappedArray array;
+        CHECK(cuMipmappedArrayCreate(&array, &(CUDA_ARRAY3D_DESCRIPTOR){{{shape}}}, {levels}));
+    """
+    assert observe(patch(story(body), tmp_path)).stats["memory"]["0"]["peak_bytes"] == size
 
 
 def test_failed_calls_change_nothing_and_keep_their_errors(tmp_path):

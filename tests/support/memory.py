@@ -4,7 +4,7 @@ import functools
 
 from .compilers import SHARED, compile_c, stripped
 from .driver import driver_flags
-from .machine import toolkit
+from .machine import toolkit, unavailable
 from .paths import FIXTURES
 
 MIB = 1 << 20
@@ -30,6 +30,11 @@ def printed_copies(stats):
 
 def cuda_headers():
     return f"-I{toolkit() / 'include'}"
+
+
+def require_managed_pools():
+    if "CU_MEM_ALLOCATION_TYPE_MANAGED" not in (toolkit() / "include/cuda.h").read_text():
+        unavailable("managed pools need the headers of CUDA 13")
 
 
 @functools.cache
