@@ -2,6 +2,7 @@
 #ifndef CUPATCH_REPLAY_INTERNAL_H
 #define CUPATCH_REPLAY_INTERNAL_H
 
+#include "cubin/whole_image.h"
 #include "cuda/copies.h"
 #include "cuda/parameters.h"
 #include "format/recording/writer.h"
@@ -204,6 +205,7 @@ struct variable_pair {
 struct replayed_module {
     struct record record; /* its bytes are the module's own */
     void *handle, *library;
+    struct whole_image image; /* if it has parts */
     struct ARRAY(uint64_t) kernel_ids;
     struct ARRAY(struct replayed_variable) variables;
     struct map variable_numbers; /* from 1, by name */

@@ -4,6 +4,7 @@
 
 #include "cubin/cubin.h"
 #include "cubin/device_image.h"
+#include "cuda/jit_options.h"
 
 bool image_check(const struct buffer *image, struct error *error)
 {
@@ -14,7 +15,14 @@ bool image_check(const struct buffer *image, struct error *error)
     return whole;
 }
 
-static int load(struct replayed_module *module, const char *image)
+/* The recorded target would keep PTX from being compiled for another GPU. */
+static bool takes_option(const struct replay *replay, uint64_t name)
+{
+    return jit_option_effect(name) == JIT_NUMBER
+        && (name != CU_JIT_TARGET || replay->architecture == replay->index->device.architecture);
+}
+
+static int load(const struct replay *replay, struct replayed_module *module, const void *image)
 {
     const struct record_module *record = &module->record.module;
     int keys[RECORD_JIT_OPTIONS];
@@ -23,14 +31,18 @@ static int load(struct replayed_module *module, const char *image)
     for (size_t i = 0; i < record->option_count; i++) {
         keys[count] = (int)(record->options[i] >> 32);
         values[count] = (void *)(record->options[i] & UINT32_MAX);
-        count += recording_keeps_option(record->options[i] >> 32);
+        count += takes_option(replay, record->options[i] >> 32);
     }
     if (!record->is_library && count == 0)
         return drive(cuModuleLoadData, &module->handle, image);
     if (!record->is_library)
         return drive(cuModuleLoadDataEx, &module->handle, image, count, keys, values);
-    int result =
-        drive(cuLibraryLoadData, &module->library, image, keys, values, count, NULL, NULL, 0);
+
+    /* As in cudart, the driver may come back for the parts. */
+    int lasts = CU_LIBRARY_BINARY_IS_PRESERVED;
+    void *yes = (void *)1;
+    int result = drive(cuLibraryLoadData, &module->library, image, keys, values, count, &lasts,
+                       &yes, record->part_count > 0);
     return result ? result : drive(cuLibraryGetModule, &module->handle, module->library);
 }
 
@@ -61,8 +73,13 @@ bool play_module(struct replay *replay, const struct record *record)
         return false;
     module->record = *record;
     module->record.bytes = memcpy(module + 1, record->bytes, record->size);
-    return read_image(replay, module) && image_check(&replay->data, replay->error)
-        && check_fit(replay, "loading an image", load(module, replay->data.data));
+    if (!read_image(replay, module) || !image_check(&replay->data, replay->error))
+        return false;
+    const void *image = replay->data.data;
+    if (record->module.part_count > 0)
+        image = whole_image_wrap(&module->image, (struct device_code){image, replay->data.size},
+                                 record->module.part_count, replay->error);
+    return image && check_fit(replay, "loading an image", load(replay, module, image));
 }
 
 static void kernel_free(void *kernel)
@@ -82,6 +99,7 @@ static void module_free(void *value)
         drive(cuModuleUnload, module->handle);
     for (size_t cursor = 0; (actual = map_next(&module->relocated, &cursor, &recorded));)
         addresses_remove_variable(recorded, (uintptr_t)actual);
+    whole_image_free(&module->image);
     map_free(&module->relocated);
     map_free(&module->variable_numbers);
     array_free(&module->kernel_ids);

@@ -64,6 +64,19 @@ size_t cubin_relocation_size(const struct cubin_section *table);
  */
 bool cubin_is_second_copy(const struct cubin_section *section);
 
+/* loaded_image.c */
+
+#define WRAPPER_MAGIC 0x466243b1U
+#define WRAPPER_WITH_PARTS 2
+
+/* What nvcc puts in front of a fatbin. */
+struct fatbin_wrapper {
+    uint32_t magic;
+    uint32_t version;
+    const char *fatbin;
+    const char *const *parts; /* ends with NULL */
+};
+
 /* needs.c */
 
 /* The most registers that leave the kernel's launch bounds, and every launch of it, as they are. */

@@ -5,16 +5,7 @@
 
 #include "base/io.h"
 
-#define WRAPPER_MAGIC 0x466243b1U
-#define WRAPPER_WITH_PARTS 2
 #define TEXT_STEP 1024
-
-struct fatbin_wrapper {
-    uint32_t magic;
-    uint32_t version;
-    const char *fatbin;
-    const char *const *parts;
-};
 
 static bool read_whole(void *to, const void *from, size_t size)
 {

@@ -1,3 +1,3 @@
 add_library(cupatch_cuda STATIC arrays.c call_walk.c compiler.c copies.c driver.c field.c
-  graph_order.c launch.c linker.c nvrtc.c parameters.c source_file.c)
+  graph_order.c jit_options.c launch.c linker.c nvrtc.c parameters.c source_file.c)
 target_link_libraries(cupatch_cuda PUBLIC cupatch_api)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define MAX_OPTIONS 32
+#define MAX_OPTIONS 48
 
 struct link_job {
     void *state;
@@ -12,14 +12,6 @@ struct link_job {
     char log[1024];
 };
 
-struct jit_options jit_options_of(const struct cupatch_call *call)
-{
-    unsigned names = parameter_with(call->function, ROLE_JIT_NAMES);
-    return (struct jit_options){(unsigned)number_in_role(call, ROLE_JIT_COUNT),
-                                (int *)number_argument(call, names),
-                                (void **)number_argument(call, names + 1)};
-}
-
 static void set(struct link_job *link, int name, uintptr_t value)
 {
     if (link->count < MAX_OPTIONS) {
@@ -28,10 +20,11 @@ static void set(struct link_job *link, int name, uintptr_t value)
     }
 }
 
+/* The link has a target of its own, and takes no fallback. */
 static bool shapes_code(int name)
 {
-    return (name < CU_JIT_WALL_TIME || name > CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
-        && (name < CU_JIT_TARGET_FROM_CUCONTEXT || name > CU_JIT_FALLBACK_STRATEGY);
+    return jit_option_effect((unsigned)name) != JIT_NO_EFFECT && name != CU_JIT_TARGET
+        && name != CU_JIT_FALLBACK_STRATEGY;
 }
 
 static int start(struct link_job *link, const struct linker_job *job)

@@ -6,17 +6,7 @@
 #define CUPATCH_CUDA_LINKER_H
 
 #include "cubin/device_image.h"
-#include "cuda/field.h"
-
-/* As the driver's load calls take them. */
-struct jit_options {
-    unsigned count;
-    int *names;
-    void **values;
-};
-
-/* Those of a load or a link; none for any other call. */
-struct jit_options jit_options_of(const struct cupatch_call *call);
+#include "cuda/jit_options.h"
 
 struct linker_input {
     enum image_kind kind;

@@ -3,6 +3,7 @@
 
 #include "cubin/cubin.h"
 #include "cubin/device_image.h"
+#include "cubin/whole_image.h"
 #include "fuzz.h"
 
 #define LARGEST_IMAGE (1 << 20)
@@ -71,6 +72,18 @@ static void read_image(const struct device_image *image)
     buffer_free(&code);
 }
 
+/* A wrapper that is made of joined bytes must give as many parts when it is taken. */
+static void wrap(struct device_code code, size_t part_count)
+{
+    struct whole_image wrapped = {0};
+    struct whole_image taken = {0};
+    const void *wrapper = whole_image_wrap(&wrapped, code, part_count, &error);
+    require(!wrapper
+            || (whole_image_take(&taken, wrapper, false) && taken.part_count == part_count));
+    whole_image_free(&taken);
+    whole_image_free(&wrapped);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     struct device_code code = {bytes, size};
@@ -86,5 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct device_image chosen;
     require(!device_image_choose(code, 90, &chosen, &error) || chosen.architecture <= 90);
     walk_cubin(bytes, size);
+    wrap(code, 1);
+    wrap(code, 2);
     return 0;
 }

@@ -5,6 +5,7 @@
 #include "api/table.h"
 #include "base/array.h"
 #include "cuda/arrays.h"
+#include "cuda/jit_options.h"
 #include "format/recording/layout.h"
 #include "unit.h"
 
@@ -152,13 +153,36 @@ static void every_array_format_has_the_size_that_its_name_says(void **state)
     for (const struct cupatch_member *format = formats->members;
          format < formats->members + formats->count; format++) {
         const char *name = format->name + strlen("CU_AD_FORMAT_");
-        bool has_channels = strstr(name, "_INT8") || strstr(name, "_INT16")
-                         || strstr(name, "_INT32") || !strcmp(name, "HALF")
-                         || !strcmp(name, "FLOAT");
-        uint64_t bits = array_element_bits((uint64_t)format->value, 4);
-        if (strcmp(name, "MAX") != 0 && bits != bits_by_name(name) * (has_channels ? 4 : 1))
-            fail_msg("%s has %u bits", name, (unsigned)bits);
+        bool has_channels =
+            matches_any(name, (const char *const[]){"*SIGNED_INT*", "HALF", "FLOAT", NULL});
+        unsigned named = fnmatch("?NORM_INT*X?", name, 0) == 0 ? name[strlen(name) - 1] - '0' : 1;
+        for (unsigned channels = 1; strcmp(name, "MAX") != 0 && channels <= 4; channels++) {
+            uint64_t bits = array_element_bits((uint64_t)format->value, channels);
+            if (bits != (uint64_t)bits_by_name(name) * (has_channels ? channels : named))
+                fail_msg("%s has %u bits with %u channels", name, (unsigned)bits, channels);
+        }
     }
+}
+
+static void every_jit_option_is_classed_and_all_numbers_fit_one_record(void **state)
+{
+    (void)state;
+    struct field_room room;
+    const struct cupatch_type *options = field_in_room(&room, "cuModuleLoadDataEx", 3).type;
+    size_t numbers = 0;
+    assert_true(options->count > 30);
+    for (const struct cupatch_member *option = options->members;
+         option < options->members + options->count; option++) {
+        enum jit_effect effect = jit_option_effect((uint64_t)option->value);
+        if (strcmp(option->name, "CU_JIT_NUM_OPTIONS") == 0)
+            continue;
+        bool is_pointer = matches_any(
+            option->name, (const char *const[]){"*_NAMES", "*_ADDRESSES", "*_BUFFER", NULL});
+        if (effect == JIT_UNKNOWN || (is_pointer && effect == JIT_NUMBER))
+            fail_msg("%s needs a row in cuda/jit_options.c", option->name);
+        numbers += effect == JIT_NUMBER;
+    }
+    assert_true(numbers <= RECORD_JIT_OPTIONS);
 }
 
 int main(void)
@@ -168,6 +192,7 @@ int main(void)
         cmocka_unit_test(a_replayed_call_fits_its_record),
         cmocka_unit_test(all_work_has_the_parameters_that_its_decoder_reads),
         cmocka_unit_test(every_array_format_has_the_size_that_its_name_says),
+        cmocka_unit_test(every_jit_option_is_classed_and_all_numbers_fit_one_record),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

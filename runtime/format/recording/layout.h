@@ -105,21 +105,13 @@ enum record_flag {
 /* In place of a stream, in a WAIT. Stream 0 is the legacy one; a thread's own is 4n + 2. */
 #define RECORD_ALL_STREAMS UINT64_MAX
 
-#define RECORD_JIT_OPTIONS 8
+#define RECORD_JIT_OPTIONS 20
 
-/* Whether a CUjit_option shapes the code, and has a number as its value, not a pointer. */
-static inline bool recording_keeps_option(uint64_t option)
-{
-    return option == CU_JIT_MAX_REGISTERS || option == CU_JIT_THREADS_PER_BLOCK
-        || option == CU_JIT_OPTIMIZATION_LEVEL || option == CU_JIT_FALLBACK_STRATEGY
-        || option == CU_JIT_GENERATE_DEBUG_INFO || option == CU_JIT_GENERATE_LINE_INFO
-        || option == CU_JIT_CACHE_MODE || option == CU_JIT_MIN_CTA_PER_SM;
-}
-
-/* Bytes: the image, as data. */
+/* Bytes: the image, as data. Its parts follow it, as cubin/whole_image.h joins them. */
 struct record_module {
     uint64_t id, size, is_library, option_count;
     uint64_t options[RECORD_JIT_OPTIONS]; /* CUjit_option << 32 | its value */
+    uint64_t part_count;
 };
 
 struct record_kernel {

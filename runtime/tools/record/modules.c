@@ -1,6 +1,6 @@
 /* The images of modules and libraries, and their variables. */
 #include "base/io.h"
-#include "cubin/device_image.h"
+#include "cubin/whole_image.h"
 #include "tools/record/host_visible.h"
 
 struct managed_variable {
@@ -12,8 +12,8 @@ struct managed_variable {
 struct recorded_module {
     LIST_ENTRY(recorded_module) link;
     struct record_module record; /* its id is 0 until it is used */
-    const void *image;
-    struct buffer copy;
+    struct whole_image image;
+    bool lost_option; /* one that changes its code, and that the record cannot hold */
     uint64_t context;
     bool has_variables;
     struct map announced;                          /* the addresses of its variables */
@@ -51,8 +51,15 @@ uint64_t module_use(const struct recorded_call *current, struct recorded_module 
     module->record.id = recorder_new_id();
     if (module->record.is_library)
         LIST_INSERT_HEAD(&used_libraries, module, link);
-    emit_data(RECORD_MODULE, &module->record, sizeof module->record, module->image,
-              module->record.size);
+    struct device_code code = whole_image_bytes(&module->image);
+    module->record.size = code.size;
+    module->record.part_count = module->image.part_count;
+    if (!code.bytes)
+        emit_gap(0, "an image does not fit in memory");
+    if (module->lost_option)
+        emit_gap(0,
+                 "an image was loaded with a JIT option that changes its code and cannot be kept");
+    emit_data(RECORD_MODULE, &module->record, sizeof module->record, code.bytes, code.size);
     ARRAY_EACH (variable, &module->managed)
         announce_managed(module, variable);
     return module->record.id;
@@ -77,7 +84,7 @@ void modules_end(struct module *module)
     if (!recorded)
         return;
     retire(recorded);
-    buffer_free(&recorded->copy);
+    whole_image_free(&recorded->image);
     array_free(&recorded->managed);
     free(recorded);
 }
@@ -109,25 +116,22 @@ static bool is_preserved(const struct jit_options *options)
 
 static bool take_image(struct recorded_module *module, const struct module_load *load)
 {
-    struct device_code code = {0};
-    struct error error;
-    if (load->path ? !read_file(&module->copy, load->path)
-                   : !loaded_image_find(load->image, &code, &error))
-        return false;
-    if (!load->path && !is_preserved(&load->library_options))
-        buffer_append(&module->copy, code.bytes, code.size);
-    module->image = module->copy.data ? module->copy.data : code.bytes;
-    module->record.size = module->copy.data ? module->copy.size : code.size;
-    return !module->copy.failed;
+    return load->path
+             ? read_file(&module->image.joined, load->path)
+             : whole_image_take(&module->image, load->image, is_preserved(&load->library_options));
 }
 
-static void take_options(struct record_module *record, const struct jit_options *jit)
+static void take_options(struct recorded_module *module, const struct jit_options *jit)
 {
+    struct record_module *record = &module->record;
     for (unsigned i = 0; jit->names && jit->values && i < jit->count; i++) {
         uint64_t name = (unsigned)jit->names[i];
-        if (recording_keeps_option(name) && record->option_count < RECORD_JIT_OPTIONS)
+        bool is_number = jit_option_effect(name) == JIT_NUMBER;
+        if (is_number && record->option_count < RECORD_JIT_OPTIONS)
             record->options[record->option_count++] =
                 name << 32 | (uint32_t)(uintptr_t)jit->values[i];
+        else if (is_number || jit_option_is_opaque(name, jit->values[i]))
+            module->lost_option = true;
     }
 }
 
@@ -140,11 +144,11 @@ void modules_keep_image(struct module *module, const struct module_load *load)
         return;
     recorded->record.is_library = module->is_library;
     recorded->context = context_named(module->context);
-    take_options(&recorded->record, &load->jit);
+    take_options(recorded, &load->jit);
     if (take_image(recorded, load)) {
         module->object.slots[TOOL_RECORD] = recorded;
     } else {
-        buffer_free(&recorded->copy);
+        whole_image_free(&recorded->image);
         free(recorded);
     }
 }
