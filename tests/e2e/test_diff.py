@@ -129,6 +129,33 @@ def test_threads_are_paired_by_what_they_do_and_not_by_when_they_start(diff):
     assert "other threads that differ: 1\n" in text
 
 
+# As Linux does at pid_max, it soon gives threads the ids of those that have ended.
+FEW_IDS = """
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <sys/syscall.h>
+    #include <unistd.h>
+    long call(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
+    long call(long number, long a, long b, long c, long d, long e, long f) {
+        static __thread long own;
+        static long next;
+        long result = ((long (*)(long, ...))dlsym(RTLD_NEXT, "syscall"))(number, a, b, c, d, e, f);
+        if (number != SYS_gettid || result == getpid())
+            return result;
+        return own ?: (own = getpid() + 1 + next++ % 2);
+    }
+"""
+
+
+def test_a_thread_that_gets_the_id_of_an_ended_one_is_another(diff):
+    env = {"LD_PRELOAD": compile_c(FEW_IDS, *SHARED, "-ldl", name="ids.so")}
+    steps = " ".join(f"[ sync:{count} alloc:{count}:64 ]" for count in range(1, 6))
+    assert "on 6 threads" in diff(steps, steps, status=0, **env)
+    text = diff(steps, steps.replace("5:64", "5:65"), status=1, **env)
+    assert "part at call 6\n" in text
+    assert re.search(r"^\+ +6 .*bytesize=65", text, re.M)
+
+
 def test_the_earliest_difference_of_any_thread_is_the_one_shown(diff):
     text = diff("[ sync:9 alloc:0:64 ] alloc:1:8", "[ sync:9 alloc:0:65 ] alloc:1:9", status=1)
     assert "part at call 10\n" in text

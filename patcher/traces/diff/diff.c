@@ -37,12 +37,16 @@ static void read_nearby_calls(struct diff *diff, struct diff_side *side, struct 
 {
     struct digester digester = {.selector.selection = &diff->selection,
                                 .coverage = side->run.coverage};
+    struct map holders = {0};
     struct map histories = {0};
     for (const struct trace_event *event; (event = input_next(input));) {
-        struct thread_history *history = owning_map_at(&histories, event->thread, sizeof *history);
-        if (!history || event->kind != TRACE_CALL)
+        const struct id_holder *holder = holder_of(&holders, event);
+        if (!holder || event->kind != TRACE_CALL)
             continue;
-        bool is_ours = event->thread == side->thread->id;
+        struct thread_history *history = owning_map_at(&histories, holder->key, sizeof *history);
+        if (!history)
+            continue;
+        bool is_ours = holder->key == side->thread->key;
         bool diverges = is_ours && history->calls == diff->divergence.agreed;
         if (!digest_call(&digester, history, event, diverges ? &side->parts : NULL) || !is_ours)
             continue;
@@ -53,6 +57,7 @@ static void read_nearby_calls(struct diff *diff, struct diff_side *side, struct 
     }
     provenance_free(&digester.provenance);
     owning_map_free(&histories, NULL);
+    owning_map_free(&holders, NULL);
 }
 
 static bool gather_nearby_calls(struct diff *diff, struct diff_side *side, struct error *error)

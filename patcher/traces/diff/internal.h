@@ -98,12 +98,22 @@ void call_parts_free(struct call_parts *parts);
 /* traced_run.c: the threads of a run, each as the hash of its history after every call. Two threads
  * agree for as long as those do. The hashes go to a temporary file, so that memory stays small. */
 
+/* The latest thread to have an id. */
+struct id_holder {
+    uint64_t key; /* unlike the id, no other thread of the run has it */
+    char name[16];
+};
+
+/* `holders` is an owning map that is shown every event. NULL without memory. */
+const struct id_holder *holder_of(struct map *holders, const struct trace_event *event);
+
 struct history_step {
     uint64_t hash;
     uint64_t time;
 };
 
 struct traced_thread {
+    uint64_t key;
     uint32_t id;
     bool is_main;
     char name[16];

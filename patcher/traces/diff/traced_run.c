@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "files/file_io.h"
@@ -45,24 +46,45 @@ static void add_step(struct traced_run *run, struct traced_thread *thread,
         run->failure = ENOMEM;
 }
 
+/* The key has the id in its lower half, and above that how many threads have had it. */
+const struct id_holder *holder_of(struct map *holders, const struct trace_event *event)
+{
+    struct id_holder *holder = owning_map_at(holders, event->thread, sizeof *holder);
+    if (!holder)
+        return NULL;
+    holder->key |= event->thread;
+    if (event->kind == TRACE_NEW_THREAD)
+        holder->key += UINT64_C(1) << 32;
+    if (event->kind == TRACE_THREAD)
+        snprintf(holder->name, sizeof holder->name, "%s", event->text);
+    return holder;
+}
+
 static void read_events(struct traced_run *run, struct trace_input *input,
                         struct digester *digester)
 {
     uint32_t pid = (uint32_t)trace_facts(input->trace)->pid;
+    struct map holders = {0};
     for (const struct trace_event *event; !run->failure && (event = input_next(input));) {
+        const struct id_holder *holder = holder_of(&holders, event);
+        if (holder && event->kind != TRACE_CALL)
+            continue;
         struct traced_thread *thread =
-            owning_map_at(&run->by_thread, event->thread, sizeof *thread);
-        if (!thread || digester->provenance.failed) {
+            holder ? owning_map_at(&run->by_thread, holder->key, sizeof *thread) : NULL;
+        if (!thread) {
             run->failure = ENOMEM;
-            return;
+            break;
         }
+        thread->key = holder->key;
         thread->id = event->thread;
         thread->is_main = event->thread == pid;
-        if (event->kind == TRACE_THREAD)
-            snprintf(thread->name, sizeof thread->name, "%s", event->text);
-        if (event->kind == TRACE_CALL && digest_call(digester, &thread->history, event, NULL))
+        memcpy(thread->name, holder->name, sizeof thread->name);
+        if (digest_call(digester, &thread->history, event, NULL))
             add_step(run, thread, event);
+        if (digester->provenance.failed)
+            run->failure = ENOMEM;
     }
+    owning_map_free(&holders, NULL);
 }
 
 bool traced_run_read(struct traced_run *run, struct trace_inputs *inputs,

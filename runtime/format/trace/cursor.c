@@ -192,6 +192,12 @@ static enum decoding decode_thread(struct trace_cursor *cursor, const struct tra
     return DECODED;
 }
 
+static enum decoding decode_head(struct trace_cursor *cursor, const struct trace_record *head)
+{
+    (void)cursor, (void)head;
+    return DECODED;
+}
+
 static enum decoding decode_kernel(struct trace_cursor *cursor, const struct trace_record *head)
 {
     const struct trace_kernel_record *record = (const struct trace_kernel_record *)head;
@@ -283,6 +289,7 @@ static const struct record_decoder {
     [TRACE_RECORD_START] = {decode_range, RANGE_SIZE, TRACE_RANGE_START},
     [TRACE_RECORD_END] = {decode_range, RANGE_SIZE, TRACE_RANGE_END},
     [TRACE_RECORD_MARK] = {decode_range, RANGE_SIZE, TRACE_MARK},
+    [TRACE_RECORD_NEW_THREAD] = {decode_head, sizeof(struct trace_record), TRACE_NEW_THREAD},
 };
 
 bool trace_cursor_advance(struct trace_cursor *cursor)

@@ -130,6 +130,7 @@ enum trace_record_kind {
     TRACE_RECORD_START,
     TRACE_RECORD_END,
     TRACE_RECORD_MARK,
+    TRACE_RECORD_NEW_THREAD, /* a head alone, after a thread's first thread record */
     TRACE_RECORD_KINDS,
 };
 

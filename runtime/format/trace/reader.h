@@ -31,7 +31,8 @@ static inline bool trace_lacks_end(const struct trace_facts *facts)
 }
 
 enum trace_event_kind {
-    TRACE_THREAD, /* `text` is the thread's name. It comes first, and may come again. */
+    TRACE_THREAD,     /* `text` is the thread's name. It comes first, and may come again. */
+    TRACE_NEW_THREAD, /* whatever had this thread's id before was another thread */
     TRACE_CALL,
     TRACE_GPU,
     TRACE_MEMORY,

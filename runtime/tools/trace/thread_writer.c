@@ -61,6 +61,16 @@ bool writer_restart(struct thread_writer *writer, size_t size)
     return true;
 }
 
+/* Linux gives an ended thread's id to another. A thread may take a second writer as it ends. */
+static void announce(struct thread_writer *writer)
+{
+    static _Thread_local bool announced;
+    struct trace_record head = {0};
+    if (!announced)
+        writer_add(writer, TRACE_RECORD_NEW_THREAD, &head, sizeof head, writer->base);
+    announced = true;
+}
+
 static struct thread_writer *take_writer(void)
 {
     HOLD_SIGNALS;
@@ -70,7 +80,10 @@ static struct thread_writer *take_writer(void)
     writer->thread = (uint32_t)syscall(SYS_gettid);
     writer->depth = 0;
     *writer->name = '\0';
-    return writer_restart(writer, 0) ? writer : NULL;
+    if (!writer_restart(writer, 0))
+        return NULL;
+    announce(writer);
+    return writer;
 }
 
 struct thread_writer *writer_open_slowly(void)
