@@ -31,6 +31,7 @@ static const struct option_row {
                        "use this file's kernels: .cu, PTX, cubin or fatbin"},
     [OPTION_REPEAT] = {"repeat", 0, "N", false, "replay N times, and print each kernel's GPU time"},
     [OPTION_TOLERANCE] = {"tolerance", 0, "T", false, "allow a relative error: 1e-5, 0.01:bf16"},
+    [OPTION_MIN_READBACKS] = {"min-readbacks", 0, "N", false, "fail if fewer results are compared"},
     [OPTION_LAUNCH] = {"launch", 0, "N", false, "the launch, as replay --list numbers it"},
     [OPTION_JSON] = {"json", 0, NULL, false, "print JSON"},
     [OPTION_KERNELS] = {"kernels", 0, NULL, false, "list every device image and kernel"},

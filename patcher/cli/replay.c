@@ -9,7 +9,7 @@ static const enum option_id option_of_word[REPLAY_WORD_COUNT] = {
     [REPLAY_LIST] = OPTION_LIST,     [REPLAY_JSON] = OPTION_JSON,
     [REPLAY_KERNEL] = OPTION_KERNEL, [REPLAY_REPEAT] = OPTION_REPEAT,
     [REPLAY_LAUNCH] = OPTION_LAUNCH, [REPLAY_TOLERANCE] = OPTION_TOLERANCE,
-    [REPLAY_OUTPUT] = OPTION_OUTPUT,
+    [REPLAY_OUTPUT] = OPTION_OUTPUT, [REPLAY_MIN_READBACKS] = OPTION_MIN_READBACKS,
 };
 
 static enum exit_status start_helper(const struct arguments *arguments)
@@ -41,10 +41,12 @@ static enum exit_status run_extract(const struct arguments *arguments)
 
 const struct command replay_command = {
     .name = "replay",
-    .usage = "replay RECORDING [--list] [--kernel FILE] [--repeat N] [--tolerance T] [--json]",
+    .usage = "replay RECORDING [--list] [--kernel FILE] [--repeat N] [--tolerance T]\n"
+             "                    [--min-readbacks N] [--json]",
     .summary = "Runs a recording on the GPU, and compares its results.",
     .options = OPTION_BIT(OPTION_LIST) | OPTION_BIT(OPTION_KERNEL) | OPTION_BIT(OPTION_REPEAT)
-             | OPTION_BIT(OPTION_TOLERANCE) | OPTION_BIT(OPTION_JSON),
+             | OPTION_BIT(OPTION_TOLERANCE) | OPTION_BIT(OPTION_MIN_READBACKS)
+             | OPTION_BIT(OPTION_JSON),
     .min_operands = 1,
     .max_operands = 1,
     .run = start_helper,

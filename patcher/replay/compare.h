@@ -2,15 +2,14 @@
 #ifndef CUPATCH_REPLAY_COMPARE_H
 #define CUPATCH_REPLAY_COMPARE_H
 
-#include <stddef.h>
-#include <stdint.h>
-
 #include "base/error.h"
+#include "replay/number_types.h"
 
 /* Start from {0}, which asks for equal bytes. */
 struct tolerance {
     double relative;
-    const struct real_format *format; /* NULL: f32, or f64 where the data is plainly not f32 */
+    bool typed; /* without a type, numbers must pass as each type that is likely */
+    enum number_type type;
 };
 
 /* Reads "1e-5" or "0.01:bf16". */
@@ -25,11 +24,13 @@ struct comparison {
     size_t offset;        /* of the first byte that differs by too much; else the size */
     bool inexact;         /* bytes before it differ within the tolerance */
     double largest_error; /* among those, as the tolerance measures it */
+    unsigned assumed;     /* the set of types that those were taken for, if none was given */
 
     /* The number at `offset`. */
     const char *type;
     struct sample recorded, replayed;
     double error;
+    const char *passes_as; /* another likely type, as which all of the data passes; or NULL */
 };
 
 struct comparison compare_data(const struct tolerance *tolerance, const void *recorded,

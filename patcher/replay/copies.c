@@ -134,6 +134,7 @@ static bool compare(struct replay *replay, const struct record *record,
     outcome->readbacks++;
     replay->different += differs;
     outcome->inexact |= !differs && found.inexact;
+    outcome->assumed |= differs ? 0 : found.assumed;
     if (!differs && found.largest_error > outcome->largest_error)
         outcome->largest_error = found.largest_error;
     if (readback->before.launches > outcome->checked_launches)

@@ -73,7 +73,8 @@ static bool add_code(struct replay *replay, const struct replayed_kernel *kernel
                        replay->data.size);
 
     struct record_kernel identity = {THE_KERNEL, THE_MODULE,
-                                     add_name(replay, FIRST_NAME, kernel->name)};
+                                     add_name(replay, FIRST_NAME, kernel->name),
+                                     kernel->layout->count + 1};
     struct record_attributes attributes = kernel->attributes;
     attributes.kernel = THE_KERNEL;
     add_words(replay, RECORD_KERNEL, identity);

@@ -4,6 +4,14 @@
 
 #include "replay/internal.h"
 
+/* extract_file.c: `given` is what the replay starts from. */
+
+/* Whether the recording has that launch. It needs no driver. */
+bool extract_check(const struct replay *given);
+bool extract_write(const struct replay *given, const char *output);
+
+/* extract.c: what the replay calls. */
+
 /* Writes the launch, which has yet to run, with its memory; and then its results. */
 bool extract_before(struct replay *replay, const struct record *record,
                     const struct replayed_kernel *kernel,

@@ -6,6 +6,7 @@
 #define ADDRESS_LIMIT ((uint64_t)1 << 56)
 #define MERGE_AFTER 4096
 #define UNFINISHED "the program did not reach its exit, or the file is cut short"
+#define STILL_WRITTEN "the file is still being written, so this is a snapshot of the run so far"
 
 /* The driver honours an address that is asked for only in whole blocks of this size. */
 #define BLOCK ((uint64_t)32 << 20)
@@ -178,7 +179,8 @@ bool index_build(struct recording_index *index, struct recording_reader *reader,
     }
     if (reader->failed)
         return false;
-    if (!reader->ended && !take_gap(index, UNFINISHED, sizeof UNFINISHED))
+    const char *unfinished = reader->is_live ? STILL_WRITTEN : UNFINISHED;
+    if (!reader->ended && !take_gap(index, unfinished, strlen(unfinished)))
         return error_set(error, "out of memory");
     merge(&index->reservations);
     recording_rewind(reader);

@@ -41,6 +41,7 @@ struct replay_outcome {
     struct difference first;
     bool inexact; /* a readback passed only by the tolerance */
     double largest_error;
+    unsigned assumed;          /* the set of types as which it did, if none was given */
     uint64_t checked_launches; /* the most that came before a readback */
     uint64_t fault;
     bool replacing;          /* --kernel was given */

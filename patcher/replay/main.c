@@ -25,39 +25,54 @@ enum replay_status {
 struct replay_job {
     char **words;
     const char *path;
-    uint64_t repeat;
+    uint64_t repeat, min_readbacks;
     struct replay given; /* what each replay starts from */
     struct recording_reader reader;
     struct recording_index index;
     struct buffer out;
+    int out_fd;
     enum replay_status status;
     struct error error;
 };
 
-static bool parse_count(const char *option, const char *text, uint64_t *count, struct error *error)
+static bool parse_count(struct replay_job *job, const char *option, enum replay_word word,
+                        uint64_t least, uint64_t *count)
 {
+    const char *text = job->words[word];
     char *end = NULL;
     *count = strtoull(text, &end, 10);
-    return !*text || (*text >= '0' && *text <= '9' && !*end && *count > 0 && *count < UINT64_MAX)
-        || error_set(error, "%s %s: not a number from 1 up", option, text);
+    return !*text
+        || (*text >= '0' && *text <= '9' && !*end && *count >= least && *count < UINT64_MAX)
+        || error_set(&job->error, "%s %s: not a number from %" PRIu64 " up", option, text, least);
 }
 
 static bool parse(struct replay_job *job)
 {
     const char *tolerance = job->words[REPLAY_TOLERANCE];
     if (*job->words[REPLAY_LIST]
-        && (*job->words[REPLAY_KERNEL] || *job->words[REPLAY_REPEAT] || *tolerance))
-        return error_set(&job->error,
-                         "--list runs nothing; leave out --kernel, --repeat and --tolerance");
-    return parse_count("--repeat", job->words[REPLAY_REPEAT], &job->repeat, &job->error)
-        && parse_count("--launch", job->words[REPLAY_LAUNCH], &job->given.extracted_launch,
-                       &job->error)
+        && (*job->words[REPLAY_KERNEL] || *job->words[REPLAY_REPEAT] || *tolerance
+            || *job->words[REPLAY_MIN_READBACKS]))
+        return error_set(&job->error, "--list runs nothing; leave out --kernel, --repeat, "
+                                      "--tolerance and --min-readbacks");
+    return parse_count(job, "--repeat", REPLAY_REPEAT, 1, &job->repeat)
+        && parse_count(job, "--min-readbacks", REPLAY_MIN_READBACKS, 0, &job->min_readbacks)
+        && parse_count(job, "--launch", REPLAY_LAUNCH, 1, &job->given.extracted_launch)
         && (!*tolerance || tolerance_parse(&job->given.tolerance, tolerance, &job->error));
+}
+
+/* The driver writes what kernels print to standard output, where it would spoil the JSON. */
+static bool divert_device_printf(struct replay_job *job)
+{
+    if (!*job->words[REPLAY_JSON])
+        return true;
+    job->out_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    return (job->out_fd >= 0 && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
+        || error_set(&job->error, "standard output: %m");
 }
 
 static bool flush(struct replay_job *job)
 {
-    bool written = write_all(STDOUT_FILENO, job->out.data, job->out.size)
+    bool written = write_all(job->out_fd, job->out.data, job->out.size)
                 || error_set(&job->error, "standard output: %m");
     buffer_truncate(&job->out, 0);
     return written;
@@ -67,6 +82,8 @@ static bool print(struct replay_job *job, struct replay_report report)
 {
     report.path = job->path;
     report.index = &job->index;
+    report.min_readbacks = job->min_readbacks;
+    job->status = !report.outcome || is_reproduced(&report) ? EQUAL : DIFFERENT;
     (*job->words[REPLAY_JSON] ? report_json : report_text)(&job->out, &report);
     return flush(job);
 }
@@ -125,7 +142,8 @@ static bool run_replay(struct replay_job *job)
     outcome.replacing = *kernels;
     job->given.replacement = *kernels ? &replacement : NULL;
     job->given.timed = job->repeat > 0 || *kernels;
-    if (!reserve(job) || (*kernels && !replacement_read(kernels, &replacement, &job->error))
+    if (!reserve(job) || !divert_device_printf(job)
+        || (*kernels && !replacement_read(kernels, &replacement, &job->error))
         || !run_repeatedly(job, &outcome))
         return false;
     if (*kernels && !outcome.replaced && !outcome.fault)
@@ -144,56 +162,14 @@ static bool run_replay(struct replay_job *job)
     } else if (*kernels) {
         message("%s: --kernel compares speed only in a complete run with no fault", job->path);
     }
-    job->status = is_reproduced(&job->index, &outcome) ? EQUAL : DIFFERENT;
     return print(job, report);
-}
-
-static bool write_at(void *context, const void *bytes, size_t size, uint64_t offset)
-{
-    int fd = *(const int *)context;
-    return lseek(fd, (off_t)offset, SEEK_SET) >= 0 && write_all(fd, bytes, size);
-}
-
-static bool write_extract(struct replay_job *job, int fd)
-{
-    static struct replay_outcome outcome;
-    struct recording_writer writer;
-    struct replay replay = job->given;
-    replay.extract = &writer;
-    if (!recording_start(&writer, write_at, &fd, NULL))
-        return error_set(&job->error, "out of memory");
-    bool ran = replay_run(&replay, &outcome);
-    bool reached = replay.extracted
-                || (ran && outcome.fault && outcome.history.launches == replay.extracted_launch);
-    if (reached)
-        extract_conclude(&replay, ran ? NULL : &job->error);
-    if (!recording_finish(&writer))
-        return error_set(&job->error, "%s: %m", job->words[REPLAY_OUTPUT]);
-    if (ran && !reached)
-        return error_set(&job->error, "replay ends at launch %" PRIu64 "; choose one up to there",
-                         outcome.history.launches);
-    return reached;
 }
 
 /* The new file is then replayed, by a new process, which shows that it has all that it needs. */
 static bool run_extract(struct replay_job *job)
 {
     char *output = job->words[REPLAY_OUTPUT];
-    struct buffer temporary = {0};
-    if (job->given.extracted_launch > job->index.launches)
-        return error_set(&job->error, "has %" PRIu64 " launch%s; --list numbers them",
-                         job->index.launches, job->index.launches == 1 ? "" : "es");
-    if (!reserve(job))
-        return false;
-    buffer_printf(&temporary, "%s.XXXXXX", output);
-    int fd = temporary.failed ? -1 : mkostemp(temporary.data, O_CLOEXEC);
-    bool done = (fd >= 0 || error_set(&job->error, "%s: %m", output)) && write_extract(job, fd)
-             && ((close(fd) == 0 && rename(temporary.data, output) == 0)
-                 || error_set(&job->error, "%s: %m", output));
-    if (!done && fd >= 0)
-        unlink(temporary.data);
-    buffer_free(&temporary);
-    if (!done)
+    if (!extract_check(&job->given) || !reserve(job) || !extract_write(&job->given, output))
         return false;
 
     job->words[REPLAY_RECORDING] = output;
@@ -225,6 +201,7 @@ int main(int argc, char **argv)
     }
     job.given = (struct replay){&job.reader, &job.index, .error = &job.error};
     job.words = argv;
+    job.out_fd = STDOUT_FILENO;
     job.path = argv[REPLAY_RECORDING];
     if (!parse(&job))
         message("%s", job.error.text);

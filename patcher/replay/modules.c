@@ -218,8 +218,10 @@ bool play_kernel(struct replay *replay, const struct record *record)
     kernel->name = index_name(replay->index, record->kernel.name);
     kernel->module = module;
     int result = drive(cuModuleGetFunction, &kernel->function, module->handle, kernel->name);
+    if (result == 0 && record->kernel.parameters)
+        kernel->layout = parameters_ask_counted(kernel->function, record->kernel.parameters - 1);
     return check_fit(replay, kernel->name, result)
-        && (kernel->layout = kernel_layout(kernel->function, replay->error));
+        && (kernel->layout || (kernel->layout = kernel_layout(kernel->function, replay->error)));
 }
 
 struct replayed_kernel *kernel_for(struct replay *replay, uint64_t id)

@@ -16,10 +16,13 @@ static bool is_unjudged(const struct replay_outcome *outcome)
         && (!outcome->first_replaced || outcome->checked_launches < outcome->first_replaced);
 }
 
-bool is_reproduced(const struct recording_index *index, const struct replay_outcome *outcome)
+bool is_reproduced(const struct replay_report *report)
 {
+    const struct recording_index *index = report->index;
+    const struct replay_outcome *outcome = report->outcome;
     return index->gaps.count == 0 && outcome->different == 0 && outcome->fault == index->fault
-        && outcome->readbacks == index->readbacks && !is_unjudged(outcome);
+        && outcome->readbacks == index->readbacks && outcome->readbacks >= report->min_readbacks
+        && !is_unjudged(outcome);
 }
 
 static int by_time(const void *a, const void *b)
@@ -102,6 +105,24 @@ static void put_values(struct buffer *out, const struct comparison *found)
         buffer_printf(out, "; as %s, %.9g and %.9g, an error of %.3g", found->type,
                       found->recorded.value, found->replayed.value, found->error);
     buffer_putc(out, '\n');
+    if (found->passes_as)
+        buffer_printf(out,
+                      "the type is in doubt: if this readback holds %s, it passes; add :%s to "
+                      "--tolerance\n",
+                      found->passes_as, found->passes_as);
+}
+
+static void put_assumed(struct buffer *out, unsigned types)
+{
+    const char *before = "--tolerance assumed that the numbers that differ are ";
+    for (enum number_type type = 0; type < NUMBER_TYPE_COUNT; type++) {
+        if (types & NUMBER_BIT(type)) {
+            buffer_printf(out, "%s%s", before, number_formats[type].name);
+            before = " and ";
+        }
+    }
+    if (types)
+        buffer_putc(out, '\n');
 }
 
 static void put_difference(struct buffer *out, const struct difference *first)
@@ -162,6 +183,7 @@ void report_text(struct buffer *out, const struct replay_report *report)
     uint64_t readbacks = outcome ? outcome->readbacks : report->index->readbacks;
     if (outcome) {
         put_times(out, report);
+        put_assumed(out, outcome->assumed);
         if (outcome->different)
             put_difference(out, &outcome->first);
         put_faults(out, outcome, report->index->fault);
@@ -171,6 +193,9 @@ void report_text(struct buffer *out, const struct replay_report *report)
                   launches == 1 ? "" : "es", readbacks, readbacks == 1 ? "" : "s");
     if (outcome)
         put_verdict(out, outcome, report->index->readbacks);
+    if (readbacks < report->min_readbacks)
+        buffer_printf(out, "\ntoo few readbacks: --min-readbacks asks for %" PRIu64,
+                      report->min_readbacks);
     ARRAY_EACH (gap, &report->index->gaps) {
         buffer_puts(out, "\nincomplete: ");
         text_escape(out, *gap);
@@ -220,6 +245,8 @@ static void json_difference(struct json *json, const struct difference *first)
     json_sample(json, "recorded", first->found.recorded);
     json_sample(json, "replayed", first->found.replayed);
     json_real(json, "error", first->found.error);
+    if (first->found.passes_as)
+        json_string(json, "passes_as", first->found.passes_as);
     json_open_array(json, "after");
     for (uint64_t i = first_recent(&first->before); i <= first->before.launches; i++) {
         json_open_object(json, NULL);
@@ -233,10 +260,17 @@ static void json_difference(struct json *json, const struct difference *first)
 static void json_outcome(struct json *json, const struct replay_report *report)
 {
     const struct replay_outcome *outcome = report->outcome;
-    json_bool(json, "reproduced", is_reproduced(report->index, outcome));
+    json_bool(json, "reproduced", is_reproduced(report));
+    json_bool(json, "compared", outcome->readbacks > 0 && !is_unjudged(outcome));
     json_uint(json, "elapsed_ns", outcome->nanoseconds / report->outcome->repeats);
     if (outcome->inexact)
         json_real(json, "largest_error", outcome->largest_error);
+    json_open_array(json, "assumed_types");
+    for (enum number_type type = 0; type < NUMBER_TYPE_COUNT; type++) {
+        if (outcome->assumed & NUMBER_BIT(type))
+            json_string(json, NULL, number_formats[type].name);
+    }
+    json_close_array(json);
     if (outcome->different)
         json_difference(json, &outcome->first);
     if (outcome->fault) {
@@ -265,5 +299,7 @@ void report_json(struct buffer *out, const struct replay_report *report)
     json_string(&json, "recorded_fault", index->fault ? result_name(index->fault) : NULL);
     if (outcome)
         json_outcome(&json, report);
+    else
+        json_bool(&json, "compared", false);
     json_close_object(&json);
 }

@@ -9,10 +9,11 @@ struct replay_report {
     const struct recording_index *index;
     const struct replay_outcome *outcome;  /* NULL for a listing */
     const struct replay_outcome *baseline; /* of the recorded kernels, where others replaced them */
+    uint64_t min_readbacks;
 };
 
 /* Whether the recording is whole, and all that it expects came about. */
-bool is_reproduced(const struct recording_index *index, const struct replay_outcome *outcome);
+bool is_reproduced(const struct replay_report *report);
 
 void report_text(struct buffer *out, const struct replay_report *report);
 void report_json(struct buffer *out, const struct replay_report *report);

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -190,4 +191,14 @@ __attribute__((no_sanitize("address", "thread"))) size_t read_untrusted(void *to
     }
     errno = saved_errno;
     return done;
+}
+
+/* NFS gives a reader only the shared lock. */
+bool file_is_locked(int fd)
+{
+    bool taken = flock(fd, LOCK_EX | LOCK_NB) == 0
+              || (errno != EWOULDBLOCK && flock(fd, LOCK_SH | LOCK_NB) == 0);
+    if (taken)
+        flock(fd, LOCK_UN);
+    return !taken && errno == EWOULDBLOCK;
 }

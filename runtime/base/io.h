@@ -31,4 +31,7 @@ int fd_move_aside(int fd);
 /* Copies from an address that the program gave, up to the first unreadable page. A system call. */
 size_t read_untrusted(void *to, const void *from, size_t size);
 
+/* Whether another has a lock of either kind, as the writer of a trace or recording does. */
+bool file_is_locked(int fd);
+
 #endif

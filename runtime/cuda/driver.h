@@ -36,7 +36,8 @@
     X(cuModuleGetFunctionCount) X(cuModuleGetGlobal_v2) X(cuModuleLoadData) X(cuModuleLoadDataEx)  \
     X(cuModuleUnload) X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy_v2)            \
     X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)               \
-    X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)
+    X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)                                      \
+    X(cuFuncGetParamCount) X(cuKernelGetParamCount)
 /* clang-format on */
 
 /* One that the driver lacks answers CUDA_ERROR_NOT_SUPPORTED. */

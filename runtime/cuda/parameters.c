@@ -4,13 +4,15 @@
 
 #include "cuda/driver.h"
 
-struct parameter_layout *parameters_ask(void *handle, bool is_library_kernel)
+#define UNKNOWN_COUNT SIZE_MAX
+
+static struct parameter_layout *ask(void *handle, bool is_library_kernel, size_t count)
 {
     struct buffer bytes = {0};
     struct parameter_layout head = {0};
     int status = 0;
     buffer_extend(&bytes, sizeof head);
-    for (size_t offset = 0, size = 0;; head.count++) {
+    for (size_t offset = 0, size = 0; head.count < count; head.count++) {
         status = (is_library_kernel ? cuda.cuKernelGetParamInfo
                                     : cuda.cuFuncGetParamInfo)(handle, head.count, &offset, &size);
         if (status != 0)
@@ -19,10 +21,23 @@ struct parameter_layout *parameters_ask(void *handle, bool is_library_kernel)
         buffer_append(&bytes, &place, sizeof place);
         head.size = offset + size > head.size ? offset + size : head.size;
     }
-    if (status == CUDA_ERROR_INVALID_VALUE && !bytes.failed)
+    if (status == (count == UNKNOWN_COUNT ? CUDA_ERROR_INVALID_VALUE : 0) && !bytes.failed)
         return memcpy(bytes.data, &head, sizeof head);
     buffer_free(&bytes);
     return NULL;
+}
+
+struct parameter_layout *parameters_ask(void *handle, bool is_library_kernel)
+{
+    size_t count = 0;
+    int status =
+        (is_library_kernel ? cuda.cuKernelGetParamCount : cuda.cuFuncGetParamCount)(handle, &count);
+    return ask(handle, is_library_kernel, status == 0 ? count : UNKNOWN_COUNT);
+}
+
+struct parameter_layout *parameters_ask_counted(void *function, size_t count)
+{
+    return ask(function, false, count);
 }
 
 const void *parameters_in_extra(void *const *extra, size_t *size)

@@ -116,6 +116,7 @@ struct record_module {
 
 struct record_kernel {
     uint64_t id, module, name;
+    uint64_t parameters; /* how many it takes, plus 1; 0 if the file does not say */
 };
 
 /* The run of CUfunction_attribute that is recorded. Those before it cannot be set. */

@@ -10,6 +10,10 @@
 
 #include "format/recording/hash.h"
 
+/* A program that runs may change the tail while it is read. */
+#define LIVE_TRIES 200
+#define LIVE_PAUSE_MICROSECONDS 1000
+
 static bool damaged_at(uint64_t offset, struct error *error)
 {
     return error_set(error, "damaged at byte %" PRIu64 "; copy or record it again", offset);
@@ -77,6 +81,29 @@ static bool check_tail(struct recording_reader *reader, struct error *error)
     return true;
 }
 
+static bool measure(struct recording_reader *reader, struct error *error)
+{
+    struct stat status;
+    if (fstat(reader->fd, &status) != 0)
+        return error_set(error, "%m");
+    reader->file_size = (uint64_t)status.st_size;
+    return true;
+}
+
+/* The file is measured again at the end, so that it has all the data that the tail names. */
+static bool read_start(struct recording_reader *reader, struct error *error)
+{
+    struct recording_header *header = &reader->header;
+    if (!measure(reader, error))
+        return false;
+    if (!read_exactly(reader, header, sizeof *header, 0, error)
+        || memcmp(header->magic, RECORDING_MAGIC, sizeof header->magic) != 0)
+        return error_set(error, "not a recording; make one with CUPATCH_RECORD=FILE");
+    if (header->version != RECORDING_VERSION)
+        return error_set(error, "a recording of version %u; use a newer cupatch", header->version);
+    return check_tail(reader, error) && measure(reader, error);
+}
+
 bool recording_open(struct recording_reader *reader, int fd, struct error *error)
 {
     struct stat status;
@@ -89,16 +116,19 @@ bool recording_open(struct recording_reader *reader, int fd, struct error *error
             S_ISDIR(status.st_mode)
                 ? "a folder; name a recording in it"
                 : "not a regular file; a recording is read more than once, so save it first");
-    reader->file_size = (uint64_t)status.st_size;
-    struct recording_header *header = &reader->header;
-    if (!read_exactly(reader, header, sizeof *header, 0, error)
-        || memcmp(header->magic, RECORDING_MAGIC, sizeof header->magic) != 0)
-        return error_set(error, "not a recording; make one with CUPATCH_RECORD=FILE");
-    if (header->version != RECORDING_VERSION)
-        return error_set(error, "a recording of version %u; use a newer cupatch", header->version);
+    for (int tries = 0;; tries++) {
+        reader->is_live = file_is_locked(fd);
+        if (read_start(reader, error))
+            break;
+        if (!reader->is_live)
+            return false;
+        if (tries == LIVE_TRIES)
+            return error_set(error, "it is still being written, and cannot be read yet; try again");
+        usleep(LIVE_PAUSE_MICROSECONDS);
+    }
     reader->decompressor = ZSTD_createDCtx();
     recording_rewind(reader);
-    return (reader->decompressor || error_set(error, "out of memory")) && check_tail(reader, error);
+    return reader->decompressor || error_set(error, "out of memory");
 }
 
 void recording_close(struct recording_reader *reader)

@@ -12,6 +12,7 @@ struct recording_reader {
     struct ZSTD_DCtx_s *decompressor;
     struct buffer stored;
     struct buffer tail;
+    bool is_live; /* its program still runs, and this is what it had written when it was opened */
     bool checks_data; /* also unpack the data chunks that are passed */
 
     uint64_t next_chunk;

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -271,23 +270,13 @@ static bool order_block_list(struct trace_file *file, struct trace_block_list *b
     return true;
 }
 
-/* A writer holds a lock of either kind. NFS gives a reader only the shared one. */
-static bool is_locked(int fd)
-{
-    bool taken = flock(fd, LOCK_EX | LOCK_NB) == 0
-              || (errno != EWOULDBLOCK && flock(fd, LOCK_SH | LOCK_NB) == 0);
-    if (taken)
-        flock(fd, LOCK_UN);
-    return !taken && errno == EWOULDBLOCK;
-}
-
 bool trace_file_open(struct trace_file *file, const char *path, struct error *error)
 {
     /* Without O_NONBLOCK, a named pipe would wait for a writer before it could be refused. */
     file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file->fd < 0)
         return error_set(error, "%m");
-    file->in_use = is_locked(file->fd);
+    file->in_use = file_is_locked(file->fd);
 
     struct stat status;
     if (!read_header(file, error))

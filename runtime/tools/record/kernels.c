@@ -63,7 +63,8 @@ uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
     uint64_t module = module_use(current, recorded->module);
     if (module != recorded->module_id) {
         HOLD_SIGNALS;
-        struct record_kernel record = {recorder_new_id(), module, emit_name(function->name)};
+        struct record_kernel record = {recorder_new_id(), module, emit_name(function->name),
+                                       recorded->layout->count + 1};
         emit(RECORD_KERNEL, &record, sizeof record, NULL, 0);
         recorded->module_id = module;
         recorded->attributes.kernel = record.id;
