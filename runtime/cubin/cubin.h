@@ -101,6 +101,9 @@ struct cubin_relocation cubin_relocation(const struct cubin_section *table, size
  */
 bool cubin_bind(struct buffer *image, const char *name, uint64_t address, struct error *error);
 
+/* code_addresses.c: whether a variable starts with the address of a function in it. */
+bool cubin_holds_code_address(const struct cubin *cubin, const char *variable);
+
 /* needs.c: what a linked kernel needs in order to run, with everything that it calls. */
 
 /* The stack of a kernel with recursion. The driver gives each thread the context's stack limit. */
@@ -108,6 +111,15 @@ bool cubin_bind(struct buffer *image, const char *name, uint64_t address, struct
 
 /* So few registers fit any launch bounds, and cost no GPU any occupancy. */
 #define CUBIN_HARMLESS_REGISTERS 32
+
+/* The library behind dynamic parallelism, which a linked cubin reaches through imports. */
+enum device_runtime {
+    DEVICE_RUNTIME_NONE,
+    DEVICE_RUNTIME_CDP1, /* the one that CUDA 12 replaced */
+    DEVICE_RUNTIME_CDP2,
+};
+
+enum device_runtime cubin_device_runtime(const struct cubin *cubin);
 
 struct cubin_needs {
     uint32_t registers;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 #define MAX_THREADS 1024
 #define MAX_REGISTERS 255
 #define WARP_SIZE 32
@@ -11,6 +13,22 @@
 #define REGISTER_FILES 4
 #define REGISTERS_PER_LANE 512
 #define REGISTER_STEP 8
+
+enum device_runtime cubin_device_runtime(const struct cubin *cubin)
+{
+    enum device_runtime found = DEVICE_RUNTIME_NONE;
+    for (size_t i = 1; i < cubin->symbol_count; i++) {
+        struct cubin_symbol symbol = cubin_symbol(cubin, i);
+        if (symbol.entry.st_shndx != SHN_UNDEF)
+            continue;
+        if (text_starts_with(symbol.name, "__cuda_syscall_cnpv2"))
+            return DEVICE_RUNTIME_CDP2;
+        if (text_starts_with(symbol.name, "__cuda_syscall_cnp")
+            || text_starts_with(symbol.name, "cnp"))
+            found = DEVICE_RUNTIME_CDP1;
+    }
+    return found;
+}
 
 bool cubin_needs(const struct cubin *cubin, const char *kernel, struct cubin_needs *needs,
                  struct error *error)

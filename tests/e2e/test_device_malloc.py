@@ -17,7 +17,7 @@ from support import (
     toolkit,
 )
 from support.cubins import REGISTERS, STACK, Cubin
-from support.device_malloc import KERNELS, WRAPPER, device_code
+from support.device_malloc import CHILDREN, KERNELS, WRAPPER, device_code
 from support.driver import kernels_run
 
 pytestmark = pytest.mark.toolkit
@@ -169,6 +169,45 @@ def test_an_rdc_program_for_an_older_gpu_is_linked_again_from_its_parts(load, tm
     built = compile_cuda([REGISTERS_BY_LOADING, caller], "-rdc=true", "-arch=sm_75", linking)
     assert load(program=patch(built, tmp_path)).stderr == ""
     assert cubin_at(tmp_path / "library0").imports("k") == {"malloc", "free", "vprintf"}
+
+
+def with_children(gpu, *flags):
+    return device_code(CHILDREN, "-cubin", "-dlink", "-rdc=true", f"-arch=sm_{gpu}", *flags)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "wrapper", "variables"),
+    [
+        *((gpu, WRAPPER, ["guard", "mallocs", "frees", "live_bytes"]) for gpu in (75, 90, 120)),
+        (90, "stats", ["cupatch_allocator"]),
+    ],
+)
+def test_a_module_with_the_device_runtime_gets_a_twin_with_the_wrappers_variables(
+    load, tmp_path, gpu, wrapper, variables
+):
+    images = with_children(gpu), device_code(KERNELS, *PTX)
+    assert "cupatch:" not in load(*images, "launch", wrapper=wrapper, gpus=str(gpu)).stderr
+    assert kernels_run(tmp_path).count(("build", *WRAPPED)) == 2
+
+    def from_driver(names):
+        return {name for name in names if name in ("malloc", "free") or "cnp" in name}
+
+    program, first, twin = map(cubin_at, (images[0], tmp_path / "module0", tmp_path / "module1"))
+    assert from_driver(twin.imports("cupatch_launcher")) == from_driver(
+        program.imports("_Z6parentm")
+    )
+    assert from_driver(first.symbols) == {"malloc", "free"}
+    for variable in variables:
+        (symbol,) = (name for name in first.symbols if name.endswith(variable))
+        assert first.users(symbol)
+        assert not twin.users(symbol)
+
+
+def test_a_module_with_the_legacy_device_runtime_is_not_rebound(load):
+    legacy = with_children(80, "-DCUDA_FORCE_CDP1_IF_SUPPORTED")
+    result = load(legacy, "launch", wrapper="stats", gpus="80")
+    assert "cannot be rebound: it uses the legacy form of dynamic parallelism" in result.stderr
+    assert "some calls are missing" in result.stderr
 
 
 def test_a_module_that_does_not_allocate_is_left_alone(load, tmp_path):

@@ -56,7 +56,9 @@ static void walk_cubin(const void *bytes, size_t size)
 
     struct cubin_variable variable;
     for (size_t at = 0, n = 0; n < MAX_WALKED && cubin_next_variable(&cubin, &at, &variable); n++)
-        bind(&cubin, variable.name);
+        if (!cubin_holds_code_address(&cubin, variable.name))
+            bind(&cubin, variable.name);
+    cubin_device_runtime(&cubin);
 }
 
 static void read_image(const struct device_image *image)

@@ -7,6 +7,7 @@ from .paths import FIXTURES
 SOURCES = FIXTURES / "device_malloc"
 KERNELS = SOURCES / "kernels.cu"
 WRAPPER = SOURCES / "wrapper.cu"
+CHILDREN = SOURCES / "children.cu"
 
 THREADS = 8192
 NODE_BYTES = 16

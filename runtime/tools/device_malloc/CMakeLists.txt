@@ -1,5 +1,6 @@
 add_library(cupatch_device_malloc STATIC
-  builtin.c contexts.c device_malloc.c embedded.S loads.c rebind.c source.c context_allocator.c wrapper.c)
+  builtin.c context_allocator.c contexts.c device_malloc.c embedded.S idle.c loads.c rebind.c
+  source.c wrapper.c)
 target_link_libraries(cupatch_device_malloc PUBLIC cupatch_model)
 
 # The built-in allocator travels as PTX, which the driver compiles for whichever GPU it meets.
@@ -22,6 +23,8 @@ endif()
 
 set(anchor ${CMAKE_CURRENT_SOURCE_DIR}/device/anchor.ptx)
 set(detours ${CMAKE_CURRENT_SOURCE_DIR}/device/detours.ptx)
+set(runtime ${CMAKE_CURRENT_SOURCE_DIR}/device/device_runtime.ptx)
 set_source_files_properties(embedded.S PROPERTIES
-  COMPILE_DEFINITIONS "ANCHOR=\"${anchor}\";BUILTIN=\"${builtin}\";DETOURS=\"${detours}\"")
-set_property(SOURCE embedded.S PROPERTY OBJECT_DEPENDS ${anchor} ${builtin} ${detours})
+  COMPILE_DEFINITIONS
+  "ANCHOR=\"${anchor}\";BUILTIN=\"${builtin}\";DETOURS=\"${detours}\";RUNTIME=\"${runtime}\"")
+set_property(SOURCE embedded.S PROPERTY OBJECT_DEPENDS ${anchor} ${builtin} ${detours} ${runtime})

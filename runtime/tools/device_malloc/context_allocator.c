@@ -1,9 +1,6 @@
 #include "tools/device_malloc/device_malloc.h"
 
-#include <unistd.h>
-
-#define POLL_MICROSECONDS 1000
-#define MAX_POLLS 2000
+#include <string.h>
 
 static const char *const slots[] = {"cupatch_malloc_slot", "cupatch_free_slot"};
 
@@ -34,43 +31,95 @@ static int run_if_defined(void *module, const char *name, void *stream)
     return status ? status : cuda.cuStreamSynchronize(stream);
 }
 
-/* Asking for the anchor makes a lazy driver load the functions that it calls. */
-static bool load_wrapper(struct context_allocator *allocator, struct error *error)
+/* Asking for a kernel makes a lazy driver load the functions that it calls. */
+static bool load(struct loaded_wrapper *loaded, const void *image, const char *anchor,
+                 struct error *error)
 {
-    const struct linked *wrapper = wrapper_for(driver_architecture(allocator->device), error);
-    void *anchor = NULL;
-    return wrapper
-        && driver_did(cuda.cuModuleLoadDataEx(&allocator->module, wrapper->image.data, 0, 0, 0),
-                      "load the wrapper", error)
-        && driver_did(cuda.cuModuleGetFunction(&anchor, allocator->module, WRAPPER_ANCHOR),
+    return driver_did(cuda.cuModuleLoadDataEx(&loaded->module, image, 0, 0, 0), "load the wrapper",
+                      error)
+        && driver_did(cuda.cuModuleGetFunction(&(void *){NULL}, loaded->module, anchor),
                       "load the wrapper's code", error);
 }
 
-static bool read_addresses(struct context_allocator *allocator, void *stream, struct error *error)
+static bool load_wrapper(struct context_allocator *allocator, struct error *error)
+{
+    const struct linked *wrapper = wrapper_for(driver_architecture(allocator->device), error);
+    return wrapper && load(&allocator->wrapper, wrapper->image.data, WRAPPER_ANCHOR, error);
+}
+
+static bool read_addresses(struct loaded_wrapper *loaded, void *stream, struct error *error)
 {
     uint64_t table = 0;
-    int status = cuda.cuModuleGetGlobal_v2(&table, NULL, allocator->module, "cupatch_addresses");
+    int status = cuda.cuModuleGetGlobal_v2(&table, NULL, loaded->module, "cupatch_addresses");
     if (status == 0)
-        status = device_read(allocator->addresses, table, sizeof allocator->addresses, stream);
+        status = device_read(loaded->addresses, table, sizeof loaded->addresses, stream);
     return driver_did(status, "find the wrapper's functions", error);
 }
 
 bool context_allocator_open(struct context_allocator *allocator, void *stream, struct error *error)
 {
-    bool is_new = !allocator->module;
+    struct loaded_wrapper *wrapper = &allocator->wrapper;
+    bool is_new = !wrapper->module;
     if (is_new && !load_wrapper(allocator, error))
         return false;
     bool set_up = source_allocator() != ALLOCATOR_FILE
-                    ? builtin_provide(&allocator->builtin, allocator->module, stream, error)
+                    ? builtin_provide(&allocator->builtin, wrapper->module, stream, error)
                     : !is_new
-                          || driver_did(run_if_defined(allocator->module, "cupatch_setup", stream),
+                          || driver_did(run_if_defined(wrapper->module, "cupatch_setup", stream),
                                         "run cupatch_setup", error);
-    return set_up && (!is_new || read_addresses(allocator, stream, error));
+    return set_up && (!is_new || read_addresses(wrapper, stream, error));
 }
 
-bool context_allocator_connect(const struct context_allocator *allocator,
-                               const struct module *module, void *stream, struct error *error)
+/* A string or the like, which the driver need not know by name, and which no code changes. */
+static bool is_literal(const char *name)
 {
+    return strchr(name, '$') || strstr(name, "__unnamed");
+}
+
+/* A table of functions is not shared: it must lead to the twin's own. */
+static bool share_variables(struct buffer *image, const struct cubin *twin, void *wrapper,
+                            struct error *error)
+{
+    struct cubin_variable variable;
+    for (size_t cursor = 0; cubin_next_variable(twin, &cursor, &variable);) {
+        uint64_t address = 0;
+        if (is_literal(variable.name) || cubin_holds_code_address(twin, variable.name))
+            continue;
+        if (cuda.cuModuleGetGlobal_v2(&address, NULL, wrapper, variable.name) != 0)
+            return error_set(error, "the driver does not find the wrapper's %s", variable.name);
+        if (!cubin_bind(image, variable.name, address, error))
+            return false;
+    }
+    return true;
+}
+
+static bool open_twin(struct context_allocator *allocator, void *stream, struct error *error)
+{
+    const struct linked *twin = twin_for(driver_architecture(allocator->device), error);
+    if (!twin)
+        return false;
+    struct buffer image = {0};
+    buffer_append(&image, twin->image.data, twin->image.size);
+    bool done = (!image.failed || error_set(error, "out of memory"))
+             && share_variables(&image, &twin->cubin, allocator->wrapper.module, error)
+             && load(&allocator->twin, image.data, TWIN_ANCHOR, error)
+             && read_addresses(&allocator->twin, stream, error);
+    buffer_free(&image);
+    if (!done && allocator->twin.module)
+        cuda.cuModuleUnload(allocator->twin.module);
+    if (!done)
+        allocator->twin = (struct loaded_wrapper){0};
+    return done;
+}
+
+/* In a context that has given the wrapper up, the slots go back to 0. */
+bool context_allocator_connect(struct context_allocator *allocator, const struct module *module,
+                               bool to_twin, void *stream, struct error *error)
+{
+    if (to_twin && allocator->wrapper.module && !allocator->twin.module
+        && !open_twin(allocator, stream, error))
+        return false;
+    const struct loaded_wrapper *wrapper = to_twin ? &allocator->twin : &allocator->wrapper;
     int status = 0;
     for (size_t i = 0; status == 0 && i < COUNT_OF(slots); i++) {
         uint64_t slot = 0;
@@ -78,38 +127,27 @@ bool context_allocator_connect(const struct context_allocator *allocator,
         status = (module->is_library ? cuda.cuLibraryGetGlobal : cuda.cuModuleGetGlobal_v2)(
             &slot, &size, module->object.handle, slots[i]);
         if (status == 0)
-            status = device_write(slot, &allocator->addresses[i], sizeof(uint64_t), stream);
+            status = device_write(slot, &wrapper->addresses[i], sizeof(uint64_t), stream);
     }
     return status == CUDA_ERROR_NO_BINARY_FOR_GPU || driver_did(status, "connect a module", error);
 }
 
-/* A program may exit while a kernel that never ends is running, so the wait has a limit. */
-static bool becomes_idle(void)
-{
-    for (int polls = 0; cuda.cuStreamQuery(NULL) == CUDA_ERROR_NOT_READY; polls++) {
-        if (polls == MAX_POLLS)
-            return false;
-        usleep(POLL_MICROSECONDS);
-    }
-    return true;
-}
-
 void context_allocator_read(struct context_allocator *allocator)
 {
-    if (!allocator->addresses[0] || allocator->reported)
+    if (!allocator->wrapper.addresses[0] || allocator->reported)
         return;
     struct error error;
     void *stream = NULL;
     bool entered = context_enter(allocator->context, &stream, &error);
-    bool idle = entered && becomes_idle();
+    enum idleness idleness = entered ? idle_wait(allocator->context) : PERHAPS_IDLE;
     if (source_allocator() != ALLOCATOR_FILE) {
         allocator->totals = builtin_read(&allocator->builtin, entered ? stream : NULL);
-        allocator->totals.incomplete |= !idle;
-    } else if (entered && !idle) {
+        allocator->totals.incomplete |= idleness != IDLE;
+    } else if (idleness == BUSY) {
         message("CUPATCH_DEVICE_MALLOC: a kernel is still running, so no cupatch_report is run");
     } else if (!entered
-               || !driver_did(run_if_defined(allocator->module, "cupatch_report", stream), "run it",
-                              &error)) {
+               || !driver_did(run_if_defined(allocator->wrapper.module, "cupatch_report", stream),
+                              "run it", &error)) {
         message("CUPATCH_DEVICE_MALLOC: no cupatch_report: %s", error.text);
     }
     allocator->reported = source_allocator() == ALLOCATOR_FILE;

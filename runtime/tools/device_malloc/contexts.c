@@ -11,6 +11,7 @@ struct rebound_module {
     LIST_ENTRY(rebound_module) link;
     const struct module *module;
     uint64_t number;
+    uint64_t twin_devices;
 };
 
 /* In the slot of a context that is not green. */
@@ -18,6 +19,7 @@ struct served_context {
     struct context_allocator allocator;
     bool broken;
     uint64_t considered; /* the number of the last module that it has been connected to, or lacks */
+    uint64_t launches;   /* of the process, when its totals were last read */
 };
 
 /* This lock is held across driver calls, so it cannot be the global one. */
@@ -32,6 +34,7 @@ static struct {
 static atomic_bool unsettled;
 static atomic_bool off;
 static atomic_bool loaded_any;
+static _Atomic uint64_t launches;
 
 /* A stream capture is no obstacle meanwhile. */
 static int begin(void)
@@ -49,14 +52,14 @@ static void end(int mode)
 
 /* With the lock, which keeps each slot from being freed. A context that is ending has been read for
  * the last time, and may have lost its memory. */
-static void each_served(void (*visit)(struct context_allocator *allocator, void *data), void *data,
+static void each_served(void (*visit)(struct served_context *served, void *data), void *data,
                         bool ending_too)
 {
     struct cuda_objects contexts = objects_list(KIND_CONTEXT);
     ARRAY_EACH (context, &contexts) {
         struct served_context *served = (*context)->slots[TOOL_DEVICE_MALLOC];
         if (served && (ending_too || !(*context)->ending))
-            visit(&served->allocator, data);
+            visit(served, data);
     }
     array_free(&contexts);
 }
@@ -75,11 +78,12 @@ static void warn_of_failures(const struct device_malloc_totals *totals)
     buffer_free(&heap);
 }
 
-static void read_context(struct context_allocator *allocator, void *unused)
+static void read_context(struct served_context *served, void *unused)
 {
     (void)unused;
-    context_allocator_read(allocator);
-    warn_of_failures(&allocator->totals);
+    served->launches = launches;
+    context_allocator_read(&served->allocator);
+    warn_of_failures(&served->allocator.totals);
 }
 
 static void read_all(void)
@@ -115,12 +119,14 @@ static const struct rebound_module *next_new(const struct rebound_module *reboun
 }
 
 /* Goes on after a failure, to leave as few as it can on another allocator than the rest. */
-static bool connect_modules(const struct served_context *served, void *stream, struct error *error)
+static bool connect_modules(struct served_context *served, void *stream, struct error *error)
 {
     bool done = true;
     for (const struct rebound_module *rebound = LIST_FIRST(&state.modules);
          (rebound = next_new(rebound, served)); rebound = LIST_NEXT(rebound, link))
-        done &= context_allocator_connect(&served->allocator, rebound->module, stream, error);
+        done &= context_allocator_connect(&served->allocator, rebound->module,
+                                          rebound->twin_devices >> served->allocator.device & 1,
+                                          stream, error);
     return done;
 }
 
@@ -130,7 +136,7 @@ static bool settle(struct served_context *served)
     struct error error;
     void *stream = NULL;
     struct context_allocator *allocator = &served->allocator;
-    bool had_wrapper = allocator->addresses[0] != 0;
+    bool had_wrapper = allocator->wrapper.addresses[0] != 0;
     if (!had_wrapper && !next_new(LIST_FIRST(&state.modules), served))
         served->considered = state.ended.modules;
     if (served->broken || (!had_wrapper && served->considered == state.ended.modules)
@@ -201,6 +207,11 @@ bool contexts_prepare_launch(bool of_one_kernel)
     return settled;
 }
 
+void contexts_note_launch(void)
+{
+    launches++;
+}
+
 void contexts_unsettle(void)
 {
     lock_take(&lock);
@@ -208,11 +219,11 @@ void contexts_unsettle(void)
     lock_release(&lock);
 }
 
-static void check_last_words(struct context_allocator *allocator, void *unused)
+static void check_last_words(struct served_context *served, void *unused)
 {
     (void)unused;
-    if (allocator->addresses[0]) {
-        struct device_malloc_totals last = builtin_read(&allocator->builtin, NULL);
+    if (served->allocator.wrapper.addresses[0]) {
+        struct device_malloc_totals last = builtin_read(&served->allocator.builtin, NULL);
         warn_of_failures(&last);
     }
 }
@@ -224,19 +235,30 @@ void contexts_explain_error(void)
     lock_release(&lock);
 }
 
-bool contexts_add_module(struct module *module)
+bool contexts_add_module(struct module *module, uint64_t twin_devices)
 {
     struct rebound_module *rebound = module ? calloc(1, sizeof *rebound) : NULL;
     if (!rebound)
         return false;
     lock_take(&lock);
     rebound->module = module;
+    rebound->twin_devices = twin_devices;
     rebound->number = ++state.ended.modules;
     LIST_INSERT_HEAD(&state.modules, rebound, link);
     module->object.slots[TOOL_DEVICE_MALLOC] = rebound;
     unsettled = true;
     lock_release(&lock);
     return true;
+}
+
+void contexts_stream_ending(void *handle)
+{
+    struct stream *stream = idle_needs_streams() ? object_of(KIND_STREAM, handle) : NULL;
+    if (!stream)
+        return;
+    int mode = begin();
+    idle_stream_ending(stream);
+    end(mode);
 }
 
 void contexts_object_ending(struct cuda_object *object)
@@ -248,7 +270,7 @@ void contexts_object_ending(struct cuda_object *object)
     int mode = begin();
     struct served_context *served = object->slots[TOOL_DEVICE_MALLOC];
     if (served)
-        read_context(&served->allocator, NULL);
+        read_context(served, NULL);
     end(mode);
 }
 
@@ -291,9 +313,12 @@ bool contexts_have_code(void)
     return loaded_any;
 }
 
-static void add_totals(struct context_allocator *allocator, void *sum)
+/* A thread may go on launching while the process exits. */
+static void add_totals(struct served_context *served, void *sum)
 {
-    device_malloc_add(sum, &allocator->totals);
+    struct device_malloc_totals totals = served->allocator.totals;
+    totals.incomplete |= served->allocator.wrapper.module && served->launches != launches;
+    device_malloc_add(sum, &totals);
 }
 
 struct device_malloc_totals contexts_totals(void)

@@ -35,7 +35,25 @@ static void *work_begin(struct work *work)
 {
     if (!contexts_prepare_launch(work->kind == CUPATCH_WORK_LAUNCH))
         work_refuse(work, CUDA_ERROR_NOT_SUPPORTED);
-    return NULL;
+    return work;
+}
+
+static void launched(struct cupatch_call *call)
+{
+    if (call_succeeded(call))
+        contexts_note_launch();
+}
+
+static void work_end(struct work *work, void *unused)
+{
+    (void)unused;
+    if (call_succeeded(work->call))
+        contexts_note_launch();
+}
+
+static void destroying_stream(struct cupatch_call *call)
+{
+    contexts_stream_ending(pointer_argument(call, 0));
 }
 
 static void launching_on_devices(struct cupatch_call *call)
@@ -72,7 +90,8 @@ static void waited(struct cupatch_call *call)
 static const struct call_handler calls[MEANING_COUNT] = {
     [MEANING_INITIALIZES] = {NULL, initialized},
     [MEANING_SETS_LIMIT] = {NULL, set_limit},
-    [MEANING_LAUNCHES_ON_DEVICES] = {launching_on_devices, NULL},
+    [MEANING_LAUNCHES_ON_DEVICES] = {launching_on_devices, launched},
+    [MEANING_DESTROYS_STREAM] = {destroying_stream, NULL},
     [MEANING_WAITS] = {NULL, waited},
     [MEANING_COPIES] = {NULL, waited},
 };
@@ -107,4 +126,5 @@ const struct tool device_malloc_tool = {
     .ended = contexts_object_ended,
     .work_kinds = WORK_BIT(LAUNCH) | WORK_BIT(GRAPH),
     .work_begin = work_begin,
+    .work_end = work_end,
 };

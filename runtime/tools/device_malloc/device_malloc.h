@@ -25,8 +25,11 @@ bool source_code(unsigned architecture, enum image_kind *kind, struct buffer *co
  * copied into each module. Each is linked once for an architecture, in the current context. ---- */
 
 #define WRAPPER_ANCHOR "cupatch_anchor"
+#define TWIN_ANCHOR "cupatch_launcher"
 
 struct linked {
+    enum image_kind source_kind; /* of the wrapper, and its relocatable code */
+    struct buffer source;
     struct buffer image;
     struct cubin cubin;
     struct cubin_needs needs;
@@ -35,6 +38,10 @@ struct linked {
 /* NULL on failure, which is remembered too. */
 const struct linked *wrapper_for(unsigned architecture, struct error *error);
 const struct linked *detours_for(unsigned architecture, struct error *error);
+
+/* Kernels of a module with the device runtime crash in the malloc that other modules get. They call
+ * the wrapper's twin: the same code, in a module that imports the device runtime too. */
+const struct linked *twin_for(unsigned architecture, struct error *error);
 
 /* ---- rebind.c: makes an image whose malloc and free take the detours ---- */
 
@@ -52,9 +59,10 @@ struct rebinding {
     struct jit_options options;
 
     enum verdict verdict;
-    struct buffer name;  /* "the module of KERNEL" */
-    struct buffer image; /* if it was rebound */
-    struct error error;  /* if it was not */
+    struct buffer name;    /* "the module of KERNEL" */
+    struct buffer image;   /* if it was rebound */
+    struct error error;    /* if it was not */
+    uint64_t twin_devices; /* a bit for each on which it has the device runtime */
 };
 
 /* Fills the members from `verdict` on, which start as 0. */
@@ -83,18 +91,38 @@ struct device_malloc_totals builtin_read(const struct builtin *builtin, void *st
 int device_read(void *to, uint64_t from, size_t size, void *stream);
 int device_write(uint64_t to, const void *from, size_t size, void *stream);
 
+/* ---- idle.c: these are called with the lock of contexts.c ---- */
+
+enum idleness {
+    IDLE,
+    PERHAPS_IDLE, /* some work cannot be asked about */
+    BUSY,
+};
+
+/* Waits a while for the work of all the streams of the current context. */
+enum idleness idle_wait(void *context);
+
+/* A driver before 12.5 cannot be asked about a whole context, so each stream's end matters. */
+bool idle_needs_streams(void);
+void idle_stream_ending(struct stream *stream);
+
 /* ---- context_allocator.c: the wrapper as one context has it ---- */
 
 /* Makes a context current, with a stream that waits for none of the program's work. */
 bool context_enter(void *context, void **stream, struct error *error);
 void context_leave(void *stream);
 
+struct loaded_wrapper {
+    void *module;
+    uint64_t addresses[2]; /* of __wrap_malloc and __wrap_free; 0 until they can be called */
+};
+
 /* Start from the context and its device. What it holds goes away with the context. */
 struct context_allocator {
     void *context;
     int device;
-    void *module;
-    uint64_t addresses[2]; /* of __wrap_malloc and __wrap_free; 0 until they can be called */
+    struct loaded_wrapper wrapper;
+    struct loaded_wrapper twin; /* once a module needs it. It uses the wrapper's variables */
     struct builtin builtin;
     struct device_malloc_totals totals; /* as last read */
     bool reported;                      /* cupatch_report has run */
@@ -104,8 +132,8 @@ struct context_allocator {
 bool context_allocator_open(struct context_allocator *allocator, void *stream, struct error *error);
 
 /* Inside the context: points the slots of a rebound module or library at the wrapper. */
-bool context_allocator_connect(const struct context_allocator *allocator,
-                               const struct module *module, void *stream, struct error *error);
+bool context_allocator_connect(struct context_allocator *allocator, const struct module *module,
+                               bool to_twin, void *stream, struct error *error);
 
 /* Before the context or the process ends: reads the totals, or runs the wrapper's report. */
 void context_allocator_read(struct context_allocator *allocator);
@@ -113,15 +141,19 @@ void context_allocator_read(struct context_allocator *allocator);
 /* ---- contexts.c: which modules are rebound, and which contexts have the wrapper ---- */
 
 /* False without memory. */
-bool contexts_add_module(struct module *module);
+bool contexts_add_module(struct module *module, uint64_t twin_devices);
 
 /* Connects modules and contexts, now that the program has had its say on the size of the heap.
  * False if the launch that is about to be sent must fail. */
 bool contexts_prepare_launch(bool of_one_kernel);
 
+/* After a launch was sent, which the totals lack until they are read again. */
+void contexts_note_launch(void);
+
 /* After a change that may call for that again. */
 void contexts_unsettle(void);
 
+void contexts_stream_ending(void *handle);
 void contexts_object_ending(struct cuda_object *object);
 void contexts_object_ended(struct cuda_object *object);
 

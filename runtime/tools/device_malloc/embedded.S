@@ -11,5 +11,6 @@
     embed device_anchor_ptx, ANCHOR
     embed device_builtin_ptx, BUILTIN
     embed device_detours_ptx, DETOURS
+    embed device_runtime_ptx, RUNTIME
 
     .section .note.GNU-stack, "", %progbits

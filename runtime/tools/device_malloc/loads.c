@@ -37,7 +37,7 @@ static bool load_rebound(const struct module_load *load, struct rebinding *rebin
     if (!driver_did(load_image(load, rebinding->image.data), "load it once it is rebound",
                     &rebinding->error))
         return false;
-    if (contexts_add_module(object_of(KIND_MODULE, *load->handle)))
+    if (contexts_add_module(object_of(KIND_MODULE, *load->handle), rebinding->twin_devices))
         return true;
     unload(load);
     return error_set(&rebinding->error, "out of memory");

@@ -15,6 +15,7 @@ struct piece {
 /* One kind of GPU, and the code that the driver would pick for it. */
 struct gpu_target {
     unsigned architecture;
+    uint64_t devices;                  /* a bit for each of that kind */
     struct ARRAY(struct piece) pieces; /* several if the driver would link them */
 };
 
@@ -35,6 +36,8 @@ static void add_target(struct rebind_state *state, int device)
         i++;
     if (architecture && i == state->target_count && i < MAX_TARGETS)
         state->targets[state->target_count++].architecture = architecture;
+    if (i < state->target_count && device < MEMORY_DEVICES)
+        state->targets[i].devices |= UINT64_C(1) << device;
 }
 
 static void find_targets(struct rebind_state *state)
@@ -184,6 +187,19 @@ static bool add_detours(struct rebind_state *state, const struct cubin *cubin, s
     return cubin_detour(cubin, &detours, out, state->error);
 }
 
+/* The twin is linked now, while a failure can still leave the module as it is. */
+static bool serve_device_runtime(struct rebind_state *state, const struct gpu_target *target,
+                                 const struct cubin *cubin)
+{
+    enum device_runtime runtime = cubin_device_runtime(cubin);
+    if (runtime == DEVICE_RUNTIME_NONE)
+        return true;
+    if (runtime == DEVICE_RUNTIME_CDP1)
+        return error_set(state->error, "it uses the legacy form of dynamic parallelism, CDP1");
+    state->rebinding->twin_devices |= target->devices;
+    return twin_for(target->architecture, state->error) != NULL;
+}
+
 static bool rebind_target(struct rebind_state *state, const struct gpu_target *target)
 {
     struct buffer *image = &state->rebinding->image;
@@ -192,6 +208,7 @@ static bool rebind_target(struct rebind_state *state, const struct gpu_target *t
     struct cubin cubin;
     bool alone = state->target_count == 1;
     bool done = open_linked(state, target, &linked, &cubin)
+             && serve_device_runtime(state, target, &cubin)
              && add_detours(state, &cubin, alone ? image : &rebound);
     if (done && !alone)
         fatbin_append(image, &(struct device_image){IMAGE_CUBIN, cubin.architecture, cubin.suffix,

@@ -9,6 +9,7 @@
 
 extern const char device_anchor_ptx[];
 extern const char device_detours_ptx[];
+extern const char device_runtime_ptx[];
 
 struct link_attempt {
     struct linked linked;
@@ -54,17 +55,32 @@ static bool stands_alone(const struct cubin *cubin, struct error *error)
     return true;
 }
 
+static bool link_source(unsigned architecture, const struct linked *wrapper, bool as_twin,
+                        struct linked *linked, struct error *error)
+{
+    struct linker_input inputs[] = {
+        {wrapper->source_kind,
+         {buffer_text(&wrapper->source), wrapper->source.size},
+         CUBIN_HARMLESS_REGISTERS},
+        ptx_input(device_anchor_ptx),
+        ptx_input(device_runtime_ptx),
+    };
+    struct linker_job job = {inputs, COUNT_OF(inputs) - !as_twin, .architecture = architecture};
+    return link_and_measure(&job, linked, error);
+}
+
 static bool link_wrapper(unsigned architecture, struct linked *linked, struct error *error)
 {
-    struct linker_input inputs[] = {{.most_registers = CUBIN_HARMLESS_REGISTERS},
-                                    ptx_input(device_anchor_ptx)};
-    struct linker_job job = {inputs, COUNT_OF(inputs), .architecture = architecture};
-    struct buffer code = {0};
-    bool done = source_code(architecture, &inputs[0].kind, &code, error);
-    inputs[0].code = (struct device_code){buffer_text(&code), code.size};
-    done = done && link_and_measure(&job, linked, error) && stands_alone(&linked->cubin, error);
-    buffer_free(&code);
-    return done;
+    return source_code(architecture, &linked->source_kind, &linked->source, error)
+        && link_source(architecture, linked, false, linked, error)
+        && stands_alone(&linked->cubin, error);
+}
+
+/* It is not compiled again, since the names of its static variables must be the wrapper's. */
+static bool link_twin(unsigned architecture, struct linked *linked, struct error *error)
+{
+    const struct linked *wrapper = wrapper_for(architecture, error);
+    return wrapper && link_source(architecture, wrapper, true, linked, error);
 }
 
 static bool link_detours(unsigned architecture, struct linked *linked, struct error *error)
@@ -88,6 +104,7 @@ static const struct linked *once(struct map *kept, link_step *step, unsigned arc
         global_unlock();
         attempt = map_get(kept, architecture);
         if (attempt != own) {
+            buffer_free(&own->linked.source);
             buffer_free(&own->linked.image);
             free(own);
         }
@@ -102,6 +119,12 @@ const struct linked *wrapper_for(unsigned architecture, struct error *error)
 {
     static struct map wrappers;
     return once(&wrappers, link_wrapper, architecture, error);
+}
+
+const struct linked *twin_for(unsigned architecture, struct error *error)
+{
+    static struct map twins;
+    return once(&twins, link_twin, architecture, error);
 }
 
 const struct linked *detours_for(unsigned architecture, struct error *error)

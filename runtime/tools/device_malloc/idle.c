@@ -1,0 +1,76 @@
+/* Whether all of a context's work has ended. A wait for the context has no limit, and a program may
+ * exit while a kernel that never ends is running, so the driver is asked again and again. */
+#include "tools/device_malloc/device_malloc.h"
+
+#include <unistd.h>
+
+#define POLL_MICROSECONDS 1000
+#define MAX_POLLS 2000
+
+/* A stream was destroyed before its work had ended, and nothing can be asked about that work. */
+static atomic_bool lost_a_stream;
+
+static bool is_busy(void *stream)
+{
+    return stream_state(stream) == STREAM_RUNS
+        && cuda.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
+}
+
+bool idle_needs_streams(void)
+{
+    return !driver_has(cuda.cuCtxRecordEvent);
+}
+
+void idle_stream_ending(struct stream *stream)
+{
+    stream->object.slots[TOOL_DEVICE_MALLOC] = stream; /* any value: it must not be asked again */
+    if (is_busy(stream->object.handle))
+        lost_a_stream = true;
+}
+
+static bool has_busy_stream(const void *context)
+{
+    bool busy = false;
+    struct cuda_objects streams = objects_list(KIND_STREAM);
+    ARRAY_EACH (each, &streams) {
+        const struct context *own = ((struct stream *)*each)->context;
+        busy = busy
+            || (own && own->host->object.handle == context && !(*each)->slots[TOOL_DEVICE_MALLOC]
+                && is_busy((*each)->handle));
+    }
+    array_free(&streams);
+    return busy;
+}
+
+/* The legacy stream follows only the blocking ones. Either call would spoil a capture. */
+static bool mark_all_work(void *event, void *context)
+{
+    bool marked = captures_pause()
+               && (idle_needs_streams() ? cuda.cuEventRecord(event, NULL)
+                                        : cuda.cuCtxRecordEvent(context, event))
+                      == 0;
+    captures_resume();
+    return marked;
+}
+
+static enum idleness wait_for(void *event, void *context)
+{
+    for (int polls = 0; polls < MAX_POLLS; polls++) {
+        if (cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY
+            && !(idle_needs_streams() && has_busy_stream(context)))
+            return lost_a_stream ? PERHAPS_IDLE : IDLE;
+        usleep(POLL_MICROSECONDS);
+    }
+    return BUSY;
+}
+
+enum idleness idle_wait(void *context)
+{
+    void *event = NULL;
+    if (cuda.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != 0)
+        return PERHAPS_IDLE;
+    enum idleness idleness =
+        mark_all_work(event, context) ? wait_for(event, context) : PERHAPS_IDLE;
+    cuda.cuEventDestroy_v2(event);
+    return idleness;
+}
