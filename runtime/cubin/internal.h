@@ -2,8 +2,7 @@
 #ifndef CUPATCH_CUBIN_INTERNAL_H
 #define CUPATCH_CUBIN_INTERNAL_H
 
-#include "cubin/cubin.h"
-#include "cubin/device_image.h"
+#include "cubin/contents.h"
 
 /* cubin.c */
 
@@ -89,6 +88,18 @@ bool cubin_reaches(const struct cubin *cubin, const struct cubin_section *info, 
 
 /* Gives a word, a quoted string or one other character. Comments are passed over. */
 bool ptx_next_token(struct ptx_text *rest, struct ptx_text *token);
+
+/* The same, and line information is passed over too. */
+bool ptx_next_code_token(struct ptx_text *rest, struct ptx_text *token);
+
+/* A key for a map: equal for equal texts, and never 0. */
+uintptr_t ptx_key(struct ptx_text text);
+
+/* Replaces the contents of `out`. `head` is the text between a kernel's name and its body. */
+void ptx_parameters(struct ptx_text head, struct cubin_parameters *out);
+
+/* The path in the first .file line; its size is 0 if there is none. */
+struct ptx_text ptx_first_file(struct ptx_text ptx);
 
 /* 90 and 'a' for sm_90a. False if it does not begin as PTX does. */
 bool ptx_target(const char *text, size_t size, unsigned *architecture, char *suffix);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #define LARGEST_ARCHITECTURE 9999
 
 static void skip(struct ptx_text *rest, size_t size)
@@ -72,6 +75,21 @@ bool ptx_next_token(struct ptx_text *rest, struct ptx_text *token)
     return true;
 }
 
+bool ptx_next_code_token(struct ptx_text *rest, struct ptx_text *token)
+{
+    while (ptx_next_token(rest, token)) {
+        if (!ptx_is(*token, ".loc") && !ptx_is(*token, ".file"))
+            return true;
+        skip_enclosed(rest, "", "\n");
+    }
+    return false;
+}
+
+uintptr_t ptx_key(struct ptx_text text)
+{
+    return text.start ? XXH64(text.start, text.size, 0) | 1 : 1;
+}
+
 /* From just after `opening` to just after the `closing` that matches it. */
 static void skip_group(struct ptx_text *rest, char opening, char closing)
 {
@@ -117,6 +135,82 @@ bool ptx_next_function(struct ptx_text *rest, struct ptx_function *function)
             return true;
     }
     return false;
+}
+
+/* The name is the first plain word that is no number. Parentheses hold attributes. */
+static void read_variable(struct ptx_text *rest, struct ptx_variable *variable)
+{
+    struct ptx_text token;
+    while (ptx_next_token(rest, &token) && *token.start != ';') {
+        if (*token.start == '(')
+            skip_group(rest, '(', ')');
+        else if (*token.start == '=')
+            variable->value.start = rest->start;
+        else if (!variable->name.start && is_in_word(*token.start) && !is_digit(*token.start))
+            variable->name = token;
+    }
+    variable->text.size = (size_t)(rest->start - variable->text.start);
+    if (variable->value.start)
+        variable->value.size = (size_t)(rest->start - variable->value.start);
+}
+
+bool ptx_next_variable(struct ptx_text *rest, struct ptx_variable *variable)
+{
+    struct ptx_text token;
+    while (ptx_next_token(rest, &token)) {
+        *variable = (struct ptx_variable){.text = token, .is_constant = ptx_is(token, ".const")};
+        if (*token.start == '(' || *token.start == '{')
+            skip_group(rest, *token.start, *token.start == '(' ? ')' : '}');
+        else if (variable->is_constant || ptx_is(token, ".global"))
+            read_variable(rest, variable);
+        if (variable->name.start)
+            return true;
+    }
+    return false;
+}
+
+/* The digits from `at` on; 0 if there are none. */
+static uint32_t number_in(struct ptx_text token, size_t at)
+{
+    uint32_t number = 0;
+    for (; at < token.size && is_digit(token.start[at]); at++)
+        number = number * 10 + (uint32_t)(token.start[at] - '0');
+    return number;
+}
+
+/* An alignment that follows the type is that of what a pointer leads to. */
+void ptx_parameters(struct ptx_text head, struct cubin_parameters *out)
+{
+    uint32_t end = 0;
+    uint32_t size = 0;
+    uint32_t alignment = 1;
+    array_clear(out);
+    for (struct ptx_text token, before = {"", 0}; ptx_next_token(&head, &token); before = token) {
+        if (size == 0 && ptx_is(before, ".align") && number_in(token, 0) > 0) {
+            alignment = number_in(token, 0);
+        } else if (ptx_is(before, "[")) {
+            size *= number_in(token, 0);
+        } else if (size == 0 && *token.start == '.') {
+            size = number_in(token, strlen(".u")) / 8;
+            alignment = size > alignment ? size : alignment;
+        } else if (size > 0 && (*token.start == ',' || *token.start == ')')) {
+            end += (alignment - end % alignment) % alignment;
+            array_push(out, {end, size});
+            end += size;
+            size = 0;
+            alignment = 1;
+        }
+    }
+}
+
+struct ptx_text ptx_first_file(struct ptx_text ptx)
+{
+    struct ptx_text token;
+    for (bool in_file = false; ptx_next_token(&ptx, &token); in_file |= ptx_is(token, ".file")) {
+        if (in_file && *token.start == '"' && token.size >= 2)
+            return (struct ptx_text){token.start + 1, token.size - 2};
+    }
+    return (struct ptx_text){"", 0};
 }
 
 static bool read_architecture(struct ptx_text token, unsigned *architecture, char *suffix)

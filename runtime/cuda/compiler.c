@@ -50,8 +50,10 @@ static int count_of(const char *const *list)
 }
 
 /* A GPU that is newer than the compiler gets PTX of the newest kind, for its driver to finish. */
-static void name_architecture(struct buffer *out, const struct nvrtc *nvrtc, int wanted)
+static void name_architecture(struct buffer *out, const struct nvrtc *nvrtc,
+                              const struct compiler_job *job)
 {
+    int wanted = job->architecture;
     int known[MAX_ARCHITECTURES];
     int count = 0;
     if (nvrtc->count_architectures(&count) != 0 || count > MAX_ARCHITECTURES
@@ -64,7 +66,8 @@ static void name_architecture(struct buffer *out, const struct nvrtc *nvrtc, int
             best = known[i];
     }
     bool too_new = best > 0 && best < wanted;
-    buffer_printf(out, "-arch=%s_%d", too_new ? "compute" : "sm", too_new ? best : wanted);
+    buffer_printf(out, "-arch=%s_%d", too_new || job->stops_at_ptx ? "compute" : "sm",
+                  too_new ? best : wanted);
 }
 
 static int compile(const struct nvrtc *nvrtc, void *program, const struct compiler_job *job)
@@ -72,7 +75,7 @@ static int compile(const struct nvrtc *nvrtc, void *program, const struct compil
     struct buffer architecture = {0};
     struct compiler_options options = {0};
     if (job->architecture > 0) {
-        name_architecture(&architecture, nvrtc, job->architecture);
+        name_architecture(&architecture, nvrtc, job);
         array_push(&options, buffer_text(&architecture));
     }
     for (int i = 0; i < count_of(job->options); i++)
@@ -120,6 +123,7 @@ static bool blame(const char *log, const char *otherwise, struct error *error)
 static bool take_image(const struct nvrtc *nvrtc, void *program, struct compiler_output *output,
                        struct error *error)
 {
+    fetch(&output->ptx, &nvrtc->ptx, program);
     if (fetch(&output->image, &nvrtc->cubin, program))
         return true;
     output->is_ptx = fetch(&output->image, &nvrtc->ptx, program) && output->image.size > 1;
@@ -212,5 +216,6 @@ void compiler_note_debug_refusal(const char *compiler)
 void compiler_output_free(struct compiler_output *output)
 {
     buffer_free(&output->image);
+    buffer_free(&output->ptx);
     buffer_free(&output->log);
 }

@@ -17,12 +17,14 @@ struct compiler_job {
     const char *const *header_names; /* NULL: stand-ins for <cstdint>, <stdio.h> and the like */
     const char *const *header_texts;
     const char *const *expressions; /* templates to instantiate: "scale<float>" */
+    bool stops_at_ptx;              /* for `architecture`, it makes no machine code */
 };
 
 /* Start from {0}. */
 struct compiler_output {
     struct buffer image; /* a cubin; PTX where the options ask for it or the GPU is too new */
     bool is_ptx;
+    struct buffer ptx; /* on the way to the image */
     struct buffer log; /* all that the compiler said, also after a failure */
 };
 

@@ -63,3 +63,12 @@ bool jit_option_is_opaque(uint64_t name, const void *value)
     enum jit_effect effect = jit_option_effect(name);
     return effect == JIT_UNKNOWN || (effect == JIT_LIST_LENGTH && (uint32_t)(uintptr_t)value > 0);
 }
+
+bool jit_options_preserve_image(const struct jit_options *options)
+{
+    for (unsigned i = 0; options->names && options->values && i < options->count; i++) {
+        if (options->names[i] == CU_LIBRARY_BINARY_IS_PRESERVED)
+            return options->values[i] != NULL;
+    }
+    return false;
+}

@@ -27,4 +27,7 @@ enum jit_effect jit_option_effect(uint64_t name);
 /* Whether it changes the code in a way that its number alone does not tell. */
 bool jit_option_is_opaque(uint64_t name, const void *value);
 
+/* Whether a library's options promise that its image lasts as long as it does. */
+bool jit_options_preserve_image(const struct jit_options *options);
+
 #endif

@@ -142,6 +142,8 @@ static struct kernel *meet_function(void *handle, struct kernel *of, struct cont
         object_set_owner(&function->object, OWNER_CONTEXT, context->host);
         object_set_owner(&function->object, OWNER_PARENT, of);
         map_put(&functions, function_key(of, context->host), function);
+        if (function->module && of->module)
+            module_meet(function->module->object.handle, false, context, of->module);
     }
     global_unlock();
     return function;

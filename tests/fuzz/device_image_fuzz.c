@@ -1,8 +1,7 @@
 /* The readers and editors of fatbins, cubins and PTX. Whatever they write must read back. */
 #include <string.h>
 
-#include "cubin/cubin.h"
-#include "cubin/device_image.h"
+#include "cubin/contents.h"
 #include "cubin/whole_image.h"
 #include "fuzz.h"
 
@@ -61,6 +60,21 @@ static void walk_cubin(const void *bytes, size_t size)
     cubin_device_runtime(&cubin);
 }
 
+static void walk_contents(struct device_code code)
+{
+    struct image_contents contents = {0};
+    image_contents_read(&contents, code);
+    ARRAY_EACH (kernel, &contents.kernels)
+        require(image_contents_code(&contents, kernel->symbol) != UNKNOWN_CODE);
+    image_contents_free(&contents);
+
+    struct ptx_text whole = {code.bytes, code.size};
+    struct ptx_text rest = whole;
+    struct ptx_variable variable;
+    for (size_t n = 0; n < MAX_WALKED && ptx_next_variable(&rest, &variable); n++)
+        ptx_variable_use(whole, variable.name);
+}
+
 static void read_image(const struct device_image *image)
 {
     struct buffer code = {0};
@@ -91,6 +105,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct device_code code = {bytes, size};
     struct device_images list = {0};
     bool listed = device_images_list(code, &list, &error);
+    bool is_small = true;
+    for (size_t i = 0; i < list.count; i++)
+        is_small &= list.items[i].size <= LARGEST_IMAGE;
+    if (is_small)
+        walk_contents(code);
     for (size_t i = 0; listed && i < list.count; i++) {
         const uint8_t *start = list.items[i].stored.bytes;
         require(start >= bytes && list.items[i].stored.size <= (size_t)(bytes + size - start));

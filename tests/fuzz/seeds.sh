@@ -63,6 +63,8 @@ cp "$fixtures"/../runtime/tools/device_malloc/device/*.ptx device_image/
 if nvcc=$(PATH=${CUDA_HOME:-/usr/local/cuda}/bin:$PATH command -v nvcc); then
     device() { "$nvcc" -arch="$1" "${@:3}" device_image/detours.ptx -o "device_image/$2"; }
     "$nvcc" -cubin -arch=sm_75 "$fixtures/device_malloc/kernels.cu" -o device_image/kernels
+    "$nvcc" -ptx -lineinfo "$fixtures/swap/loop.cu" -o device_image/variables
+    device sm_90 lines -cubin -lineinfo
     device sm_120 linked -cubin
     device sm_90 relocatable -cubin -rdc=true
     device sm_90 lz4 -fatbin -Xfatbin=-compress-all,-compress-mode=speed

@@ -3,14 +3,17 @@
 import contextlib
 import os
 import queue
+import re
 import signal
 import subprocess
 import threading
 
 from .compilers import compile_c, compile_cuda
 from .driver import driver_flags, driver_library
+from .machine import toolkit
+from .objects import SKEW, objects_program, replacement
 from .paths import FIXTURES
-from .processes import INHERITED
+from .processes import INHERITED, run
 
 TIME_LIMIT = 60
 
@@ -106,6 +109,12 @@ class Job:
         save(self.folder / name, content)
         return self.message()
 
+    def load(self, image, how="data"):
+        """Has fixtures/objects/images.c load an image, and gives its number."""
+        file = self.folder.parent / "image"
+        file.write_bytes(image if isinstance(image, bytes) else image.encode())
+        return self.ask(how, 0, file)
+
     def delete(self, name):
         (self.folder / name).unlink()
         return self.message()
@@ -128,3 +137,30 @@ def driver_loop(on_gpu=False):
 def device_image(source, *flags):
     """The bytes that nvcc makes with -cubin, -ptx or -fatbin."""
     return compile_cuda(source, *flags, name="image").read_bytes()
+
+
+def images_program(on_gpu=False):
+    """fixtures/objects/images.c."""
+    return objects_program("images", on_gpu)
+
+
+def adder(amount, source=None, names=("add",)):
+    """PTX whose kernels add 1 and that much more. `source` is the file that its lines are from."""
+    ptx = replacement(*names).replace(f"{SKEW}.0", f"{amount}.0")
+    if not source:
+        return ptx
+    ptx = ptx.replace("    ld.param.u64", "    .loc 1 7 0\n    ld.param.u64")
+    return f'{ptx}.file 1 "/tmp/generated/{source}"\n'
+
+
+def assembled(ptx, folder, architecture=90):
+    """As Triton makes a cubin."""
+    (folder / "assembled.ptx").write_text(ptx)
+    files = (folder / "assembled.ptx", "-o", folder / "assembled.cubin")
+    run(toolkit() / "bin/ptxas", "-lineinfo", f"-arch=sm_{architecture}", *files)
+    return (folder / "assembled.cubin").read_bytes()
+
+
+def codes_in(message):
+    """The codes of the kernels that a message offers to choose from."""
+    return re.findall(r"\b([0-9a-f]{8}) \(", message)

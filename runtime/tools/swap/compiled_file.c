@@ -2,12 +2,19 @@
 
 #include <stdlib.h>
 
+static const struct settings *settings;
+
+void compiled_file_use_settings(const struct settings *given)
+{
+    settings = given;
+}
+
 struct compiled_file *compiled_file_find(const struct swap_file *file,
                                          const struct original_module *module)
 {
     struct compiled_file *compiled = file->compiled;
     while (compiled
-           && (compiled->architecture != module->architecture
+           && (compiled->code.architecture != module->architecture
                || compiled->constants_in_memory != module->graph_writes_constants))
         compiled = compiled->next;
     return compiled;
@@ -30,58 +37,66 @@ void compiled_file_want(struct swap_file *file, const struct original_module *mo
     if (!compiled && (compiled = calloc(1, sizeof *compiled))) {
         compiled->next = file->compiled;
         compiled->version = file->version;
-        compiled->architecture = module->architecture;
+        compiled->code.architecture = module->architecture;
         compiled->constants_in_memory = module->graph_writes_constants;
         file->compiled = compiled;
     }
-    for (const struct original *original = module->originals;
-         compiled && file->kind == SWAP_FILE_SOURCE && original && original->number > known;
-         original = original->next) {
-        if (name_is_template(&original->name) && !has_template(compiled, original->symbol)
-            && swap_file_mentions(file, &original->name)) {
-            array_push(&compiled->templates, original->symbol);
+    for (const struct program_kernel *kernel = module->program.kernels;
+         compiled && file->kind == SWAP_FILE_SOURCE && kernel && kernel->number > known;
+         kernel = kernel->next) {
+        if (name_is_template(&kernel->name) && !has_template(compiled, kernel->symbol)
+            && swap_file_mentions(file, &kernel->name)) {
+            array_push(&compiled->templates, kernel->symbol);
             compiled->state = COMPILED_WANTED;
         }
     }
 }
 
-static bool explain_misfit(struct device_code content, struct error *error)
+/* The first of its texts is the recipe. */
+static bool compile_saved_source(const struct swap_file *file, struct file_code *code,
+                                 struct compile_wishes wishes, struct error *error)
 {
-    struct device_images list = {0};
-    struct buffer kinds = {0};
-    struct error cause = *error;
-    bool readable = device_images_list(content, &list, error);
-    for (size_t i = 0; readable && i < list.count; i++)
-        buffer_printf(&kinds, "%s %s_%u%.1s", i > 0 ? "," : ", only for",
-                      list.items[i].kind == IMAGE_CUBIN ? "sm" : "compute",
-                      list.items[i].architecture, &list.items[i].suffix);
-    error_format(error, "%s%s", cause.text, buffer_text(&kinds));
-    array_free(&list);
-    buffer_free(&kinds);
-    return false;
-}
-
-static bool take_image(struct compiled_file *compiled, const struct buffer *content,
-                       struct error *error)
-{
-    struct device_code bytes = {buffer_text(content), content->size};
-    if (!device_image_choose(bytes, compiled->architecture, &compiled->kind, error))
-        return explain_misfit(bytes, error);
-    return device_image_unpack(&compiled->kind, &compiled->image, error);
+    const char *const *file_names = recipe_list(&file->recipe, RECIPE_FILE);
+    const char *const *names = recipe_list(&file->recipe, RECIPE_NAME);
+    struct ARRAY(char *) texts = {0};
+    bool done = true;
+    for (size_t i = 0; done && file_names[i]; i++) {
+        struct buffer text = {0};
+        recipe_place_text(&text, file->folder, file_names[i],
+                          buffer_text(&file->texts.items[i + 1]), 0);
+        if (!(done = !text.failed && array_push(&texts, text.data)))
+            buffer_free(&text);
+    }
+    done = (done && array_push(&texts, NULL)) || error_set(error, "out of memory");
+    if (done) {
+        struct compiler_job job = {
+            .name = names[0],
+            .source = texts.items[0],
+            .options = recipe_list(&file->recipe, RECIPE_OPTION),
+            .header_names = names + 1,
+            .header_texts = (const char *const *)texts.items + 1,
+            .expressions = recipe_list(&file->recipe, RECIPE_EXPRESSION),
+        };
+        done = file_code_compile_job(code, &job, wishes, error);
+    }
+    ARRAY_EACH (text, &texts)
+        free(*text);
+    array_free(&texts);
+    return done;
 }
 
 static bool make(struct swap_file *file, struct compiled_file *compiled, struct error *error)
 {
+    struct compile_wishes wishes = {settings_text(settings, SETTING_DEBUG_INFO),
+                                    compiled->constants_in_memory};
     if (file->texts.items[file->kind == SWAP_FILE_SAVED_SOURCE].size == 0)
         return error_set(error, "it is empty");
     if (file->kind == SWAP_FILE_IMAGE)
-        return take_image(compiled, file->texts.items, error);
-
-    struct compiler_output output = {0};
-    bool done = source_compile(file, compiled, &output, error)
-             && take_image(compiled, &output.image, error);
-    compiler_output_free(&output);
-    return done;
+        return file_code_take(&compiled->code, file->texts.items, error);
+    if (file->kind == SWAP_FILE_SAVED_SOURCE)
+        return compile_saved_source(file, &compiled->code, wishes, error);
+    return file_code_compile(&compiled->code, swap_file_path(file), buffer_text(file->texts.items),
+                             compiled->templates.items, compiled->templates.count, wishes, error);
 }
 
 static void conclude(struct swap_file *file, struct compiled_file *compiled, bool done,
@@ -96,49 +111,69 @@ void compiled_file_make(struct swap_file *file, struct compiled_file *compiled)
 {
     static unsigned long serials;
     struct error error;
-    catalog_free(&compiled->catalog);
+    file_code_free(&compiled->code);
+    compiled->noted = compiled->noted_images = 0;
     compiled->serial = ++serials;
     conclude(file, compiled, make(file, compiled, &error), &error);
-}
-
-static bool link_image(struct compiled_file *compiled, struct error *error)
-{
-    struct buffer linked = {0};
-    struct linker_input input = {.kind = compiled->kind.kind,
-                                 .code = {compiled->image.data, compiled->image.size}};
-    struct linker_job job = {.inputs = &input,
-                             .input_count = 1,
-                             .architecture = compiled->architecture,
-                             .suffix = compiled->kind.suffix};
-    bool done = linker_run(&job, &linked, error);
-    buffer_free(&compiled->image);
-    compiled->image = linked;
-    return done;
-}
-
-static bool open_image(struct cubin *cubin, const struct compiled_file *compiled,
-                       struct error *error)
-{
-    return cubin_open(cubin, compiled->image.data, compiled->image.size, error);
-}
-
-/* Only a linked cubin can have its variables bound. */
-static bool finish(struct compiled_file *compiled, struct error *error)
-{
-    struct cubin cubin = {.relocatable = true};
-    if (compiled->kind.kind == IMAGE_CUBIN && !open_image(&cubin, compiled, error))
-        return false;
-    if (cubin.relocatable && !(link_image(compiled, error) && open_image(&cubin, compiled, error)))
-        return false;
-    return catalog_read(&compiled->catalog, &cubin, error);
 }
 
 bool compiled_file_finish(struct swap_file *file, struct compiled_file *compiled)
 {
     struct error error;
     if (compiled->state == COMPILED_MADE)
-        conclude(file, compiled, finish(compiled, &error), &error);
+        conclude(file, compiled, file_code_link(&compiled->code, &error), &error);
     return compiled->state == COMPILED_READY;
+}
+
+static void note_original(const struct swap_file *file, struct file_code *code,
+                          const struct original *original)
+{
+    const struct program_kernel *kernel = &original->kernel;
+    struct module_image *image = original->module->image;
+    if (!catalog_note_launch(&code->catalog, kernel)
+        || original->module->architecture != code->architecture
+        || swap_file_reach(file, image->hash) == REACH_NONE)
+        return;
+    module_image_read(image);
+    namesakes_note(code, kernel, &image->contents,
+                   kernel->number <= file->foreknown ? STANDING_FOREKNOWN : STANDING_LAUNCHED);
+}
+
+/* The oldest comes first, as the user is to see them. */
+static void note_originals(const struct swap_file *file, struct compiled_file *compiled)
+{
+    struct ARRAY(const struct original *) news = {0};
+    for (const struct original *original = LIST_FIRST(&launched.originals);
+         original && original->kernel.number > compiled->noted;
+         original = LIST_NEXT(original, link))
+        array_push(&news, original);
+    for (size_t i = news.failed ? 0 : news.count; i-- > 0;) {
+        note_original(file, &compiled->code, news.items[i]);
+        compiled->noted = news.items[i]->kernel.number;
+    }
+    array_free(&news);
+}
+
+/* A compiler such as Inductor loads its kernels before it launches the first. So one that is
+ * launched early need not take a file that is meant for a later one. */
+static void note_images(struct compiled_file *compiled)
+{
+    const struct module_image *newest = modules_newest_bare_image();
+    for (const struct module_image *image = newest; image && image->number > compiled->noted_images;
+         image = LIST_NEXT(image, link)) {
+        if (!image->context || !contexts_are_several
+            || driver_architecture(image->context->device) == compiled->code.architecture)
+            namesakes_note_image(&compiled->code, &image->contents);
+    }
+    if (newest && newest->number > compiled->noted_images)
+        compiled->noted_images = newest->number;
+}
+
+void compiled_file_catch_up(const struct swap_file *file, struct compiled_file *compiled)
+{
+    note_originals(file, compiled);
+    if (file->kind != SWAP_FILE_SAVED_SOURCE)
+        note_images(compiled);
 }
 
 void compiled_file_sweep(struct swap_file *file)
@@ -147,8 +182,7 @@ void compiled_file_sweep(struct swap_file *file)
          (compiled = file->compiled) && compiled->version != file->version;) {
         file->compiled = compiled->next;
         array_free(&compiled->templates);
-        buffer_free(&compiled->image);
-        catalog_free(&compiled->catalog);
+        file_code_free(&compiled->code);
         free(compiled);
     }
 }

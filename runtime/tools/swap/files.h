@@ -4,8 +4,8 @@
 
 #include <sys/stat.h>
 
+#include "cuda/replace/replace.h"
 #include "format/saved_source/saved_source.h"
-#include "tools/swap/names.h"
 
 /* ---- input.c: one watched file. It is opened at every look, since only that makes a network
  * file system ask its server, and no change event comes from another machine. ---- */
@@ -39,6 +39,7 @@ struct swap_file {
     enum swap_file_kind kind;
     const char *folder;
     char *file_name;
+    struct aim aim;
     struct ARRAY(struct input) inputs; /* the first is `file_name` */
     uint64_t taken;                    /* the fingerprint of the inputs that the rest comes from */
     uint64_t candidate;                /* another, which counts once it has lasted */
@@ -56,6 +57,8 @@ struct swap_file {
     struct compiled_file *compiled;
     uint64_t last_complaint;
     bool names_checked;
+    bool planned;
+    unsigned long foreknown; /* then, the newest original from before it was saved */
 };
 
 struct swap_file *swap_file_new(const char *folder, const char *file_name,
@@ -80,6 +83,9 @@ bool swap_file_mentions(const struct swap_file *file, const struct name *name);
 /* Says what is wrong with this version, unless that is what was said last. */
 void swap_file_complain(struct swap_file *file, const char *cause);
 
+/* The same, where `ending` says what comes of it. */
+void swap_file_report(struct swap_file *file, const char *cause, const char *ending);
+
 /* Its compiled files have been freed. */
 void swap_file_free(struct swap_file *file);
 
@@ -96,8 +102,14 @@ struct swap_file *folder_files(void);
 /* Frees the swap files that are gone, once nothing refers to them. */
 void folder_sweep(void);
 
-/* Whether a saved source may replace the kernels of a module with that image hash. */
-bool saved_source_is_for(const struct swap_file *file, uint64_t image_hash);
+enum reach {
+    REACH_NONE,
+    REACH_BY_NAME,
+    REACH_OWN_IMAGE, /* the image came from this saved source */
+};
+
+/* Whether the file may replace the kernels of a module with that image hash. */
+enum reach swap_file_reach(const struct swap_file *file, uint64_t image_hash);
 
 /* Whether the source was saved with these options only. */
 bool saved_source_is_alone(const struct swap_file *file);

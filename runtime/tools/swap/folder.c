@@ -179,10 +179,13 @@ static bool is_listed_anywhere(uint64_t image_hash)
 }
 
 /* Where its image took a way that cannot be followed, such as nvJitLink, the names must do. */
-bool saved_source_is_for(const struct swap_file *file, uint64_t image_hash)
+enum reach swap_file_reach(const struct swap_file *file, uint64_t image_hash)
 {
+    if (file->kind != SWAP_FILE_SAVED_SOURCE)
+        return REACH_BY_NAME;
     enum image_listing answer = image_list_find(path.data, file->file_name, image_hash);
     if (answer != IMAGE_LIST_MISSING)
-        return answer == IMAGE_LISTED;
-    return saved_source_is_alone(file) && !is_listed_anywhere(image_hash);
+        return answer == IMAGE_LISTED ? REACH_OWN_IMAGE : REACH_NONE;
+    return saved_source_is_alone(file) && !is_listed_anywhere(image_hash) ? REACH_BY_NAME
+                                                                          : REACH_NONE;
 }

@@ -11,16 +11,6 @@ struct swapped_graph {
     struct replacement *running[]; /* by node. The node counts as a user of its loaded file. */
 };
 
-static bool writes_into(const struct graph *graph, const struct constant_copy *copy)
-{
-    ARRAY_EACH (node, &graph->nodes) {
-        if (graph_node_writes(node)
-            && node->copy.to.place + node->copy.to.x - copy->from < copy->size)
-            return true;
-    }
-    return false;
-}
-
 bool graphs_write_constants_of(const struct loaded_file *loaded)
 {
     bool writes = false;
@@ -28,8 +18,9 @@ bool graphs_write_constants_of(const struct loaded_file *loaded)
     struct cuda_objects graphs =
         loaded->constants.count > 0 ? objects_list(KIND_GRAPH) : (struct cuda_objects){0};
     ARRAY_EACH (graph, &graphs) {
-        ARRAY_EACH (copy, &loaded->constants)
-            writes |= writes_into((struct graph *)*graph, copy);
+        ARRAY_EACH (node, &((struct graph *)*graph)->nodes)
+            writes |=
+                graph_node_writes(node) && constants_are_written(&loaded->constants, &node->copy);
     }
     global_unlock();
     array_free(&graphs);
@@ -115,13 +106,13 @@ static void update_node(const struct graph *graph, struct swapped_graph *swapped
     if (wanted != *running) {
         if (wanted)
             attributes_inherit(wanted, original);
-        int result = set_function(graph, node, original->parameters,
+        int result = set_function(graph, node, original->record->parameters,
                                   wanted ? wanted->function : original->function);
         if (result != 0 && !swapped->complained)
             message("%s: %s cannot be changed in one of the program's graphs (%s); there the "
                     "current kernel keeps running",
-                    (wanted ? wanted : *running)->loaded->path, buffer_text(&original->name.text),
-                    driver_error(result));
+                    (wanted ? wanted : *running)->loaded->path,
+                    buffer_text(&original->kernel.name.text), driver_error(result));
         swapped->complained |= result != 0;
         if (result == 0)
             set_running(running, wanted);

@@ -111,7 +111,7 @@ __attribute__((noinline)) static void fall_back(struct work *work, const struct 
     work_resend(work, TOOL_SWAP);
     if (work->call->result == 0 && !atomic_exchange(&replacement->refused, true))
         message("%s: its %s cannot be launched as the program asks (%s); the original runs instead",
-                replacement->loaded->path, buffer_text(&original->name.text),
+                replacement->loaded->path, buffer_text(&original->kernel.name.text),
                 driver_error(refusal));
 }
 

@@ -9,6 +9,12 @@ atomic_long loaded_files_with_constants;
 
 static struct loaded_file *loaded_files;
 static atomic_bool some_unused;
+static void *new_handle; /* under the swap lock */
+
+bool loaded_files_own(const struct module_load *load)
+{
+    return load->handle == &new_handle;
+}
 
 void loaded_file_release(struct loaded_file *loaded)
 {
@@ -31,18 +37,17 @@ static bool load_module(struct loaded_file *loaded, const struct buffer *image, 
     if (!cubin_open(&cubin, image->data, image->size, error)
         || !catalog_read(&loaded->catalog, &cubin, error))
         return false;
-    void *handle = NULL;
     int result = module_load(
-        &(struct module_load){&handle, .image = image->data, .next_tool = TOOL_SWAP + 1});
+        &(struct module_load){&new_handle, .image = image->data, .next_tool = TOOL_SWAP + 1});
     if (result != 0)
         return error_set(error, "the driver does not load it: %s", driver_error(result));
-    loaded->handle = handle;
+    loaded->handle = new_handle;
     loaded->replacements = calloc(loaded->catalog.entries.count + 1, sizeof *loaded->replacements);
     return loaded->replacements || error_set(error, "out of memory");
 }
 
 static bool find_function(struct loaded_file *loaded, const struct catalog_entry *entry,
-                          const struct original *original, struct error *error)
+                          const struct program_kernel *kernel, struct error *error)
 {
     struct replacement *replacement = &loaded->replacements[entry - loaded->catalog.entries.items];
     const char *name = buffer_text(&entry->name.text);
@@ -55,11 +60,11 @@ static bool find_function(struct loaded_file *loaded, const struct catalog_entry
 
     int most = 0;
     if (cuda.cuFuncGetAttribute(&most, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function) == 0
-        && original->threads > (unsigned)most)
+        && kernel->threads > (unsigned)most)
         return error_set(error,
                          "its registers or launch bounds allow %s %d threads in a block, and the "
                          "program launches %" PRIu64,
-                         name, most, original->threads);
+                         name, most, kernel->threads);
     replacement->loaded = loaded;
     replacement->function = function;
     return true;
@@ -68,9 +73,10 @@ static bool find_function(struct loaded_file *loaded, const struct catalog_entry
 static bool find_functions(struct loaded_file *loaded, const struct original_module *module,
                            struct error *error)
 {
-    for (const struct original *original = module->originals; original; original = original->next) {
-        const struct catalog_entry *entry = catalog_find(&loaded->catalog, original);
-        if (entry && !find_function(loaded, entry, original, error))
+    for (const struct program_kernel *kernel = module->program.kernels; kernel;
+         kernel = kernel->next) {
+        const struct catalog_entry *entry = catalog_find(&loaded->catalog, kernel);
+        if (entry && !find_function(loaded, entry, kernel, error))
             return false;
     }
     return true;
@@ -80,8 +86,7 @@ static bool check_constants(const struct loaded_file *loaded, const struct origi
                             struct error *error)
 {
     return loaded->constants.count == 0 || !module->graph_writes_constants
-        || error_set(error, "a graph of the program writes __constant__ variables that it has, and "
-                            "only a .cu file can follow that");
+        || error_set(error, CONSTANTS_REFUSAL);
 }
 
 struct loaded_file *loaded_file_load(const struct swap_file *file,
@@ -102,11 +107,11 @@ struct loaded_file *loaded_file_load(const struct swap_file *file,
     loaded_files = loaded;
 
     struct buffer image = {0};
-    buffer_append(&image, compiled->image.data, compiled->image.size);
-    bool done = ((loaded->path && !image.failed) || error_set(error, "out of memory"))
-             && variables_share(&image, file, module, &loaded->unshared, error)
+    bool done = (loaded->path || error_set(error, "out of memory"))
+             && variables_share(&image, &compiled->code, &module->program, &loaded->notes, error)
              && load_module(loaded, &image, error) && find_functions(loaded, module, error)
-             && variables_list_constants(&loaded->constants, &image, loaded->handle, module, error)
+             && variables_list_constants(&loaded->constants, &image, loaded->handle,
+                                         &module->program, error)
              && check_constants(loaded, module, error);
     buffer_free(&image);
     loaded_files_with_constants += loaded->constants.count > 0;
@@ -120,9 +125,9 @@ struct replacement *loaded_file_replacement(struct loaded_file *loaded,
                                             const struct original *original)
 {
     struct error ignored;
-    const struct catalog_entry *entry = catalog_find(&loaded->catalog, original);
+    const struct catalog_entry *entry = catalog_find(&loaded->catalog, &original->kernel);
     if (!entry || !check_constants(loaded, original->module, &ignored)
-        || !find_function(loaded, entry, original, &ignored))
+        || !find_function(loaded, entry, &original->kernel, &ignored))
         return NULL;
     return &loaded->replacements[entry - loaded->catalog.entries.items];
 }
@@ -171,7 +176,7 @@ static void loaded_file_free(struct loaded_file *loaded)
 {
     loaded_files_with_constants -= loaded->constants.count > 0;
     array_free(&loaded->constants);
-    buffer_free(&loaded->unshared);
+    sharing_notes_free(&loaded->notes);
     catalog_free(&loaded->catalog);
     free(loaded->replacements);
     free(loaded->path);

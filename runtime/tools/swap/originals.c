@@ -5,7 +5,7 @@
 struct launched launched;
 
 static struct lock lock;
-static struct original *spare_originals;
+static struct program_kernel *spare_originals;
 static atomic_bool given_up;
 
 void swap_lock(void)
@@ -30,18 +30,17 @@ static struct original_module *original_module_of(struct module *record)
 {
     struct original_module *module = record->object.slots[TOOL_SWAP];
     if (!module && (module = calloc(1, sizeof *module))) {
-        module->handle = record->object.handle;
+        module->program.handle = record->object.handle;
         module->record = record;
         record->object.slots[TOOL_SWAP] = module;
     }
     return module;
 }
 
-void originals_note_image_hash(struct module *record, uint64_t image_hash)
+struct module_image *originals_image_of(struct module *record)
 {
     struct original_module *module = original_module_of(record);
-    if (module)
-        module->image_hash = image_hash;
+    return module ? &module->own_image : NULL;
 }
 
 void module_note_change(struct original_module *module)
@@ -54,12 +53,14 @@ void module_note_change(struct original_module *module)
 static void list_module(struct original_module *module, struct context *context)
 {
     const struct module *library = module->record->library;
-    const struct original_module *of_library = library ? library->object.slots[TOOL_SWAP] : NULL;
+    struct original_module *of_library = library ? library->object.slots[TOOL_SWAP] : NULL;
     module->listed = true;
     module->context = context;
     module->device = context->device;
     module->architecture = driver_architecture(context->device);
-    module->image_hash = of_library ? of_library->image_hash : module->image_hash;
+    module->image = of_library ? &of_library->own_image : &module->own_image;
+    module->program.contents = &module->image->contents;
+    module->program.registered = &registered_symbols;
     LIST_INSERT_HEAD(&launched.modules, module, link);
 }
 
@@ -67,34 +68,66 @@ static struct original *add(struct kernel *function, struct context *context, ui
 {
     static unsigned long count;
     struct original_module *module = original_module_of(function->module);
+    if (!module)
+        return NULL;
     struct original *original =
-        spare_originals || !module ? spare_originals : calloc(1, sizeof *original);
-    if (!module || !original)
+        spare_originals ? original_with(spare_originals) : calloc(1, sizeof *original);
+    if (!original)
         return NULL;
     if (!module->listed)
         list_module(module, function->module->context ? function->module->context : context->host);
-    spare_originals = original->next;
+    spare_originals = original->kernel.next;
     original->settled = false;
     original->function = function->object.handle;
     original->record = function;
     original->module = module;
-    original->next = module->originals;
-    original->number = ++count;
-    original->symbol = function->name;
-    name_read(&original->name, original->symbol);
-    original->parameters = function->parameters;
-    original->threads = threads;
-    module->originals = original;
+    const struct parameter_layout *layout = function->parameters;
+    original->kernel = (struct program_kernel){
+        .symbol = function->name,
+        .parameters = layout->places,
+        .parameter_count = layout->count,
+        .threads = threads,
+        .number = ++count,
+        .next = module->program.kernels,
+    };
+    name_read(&original->kernel.name, original->kernel.symbol);
+    module->program.kernels = &original->kernel;
     LIST_INSERT_HEAD(&launched.originals, original, link);
     module_note_change(module);
     function->object.slots[TOOL_SWAP] = original;
     return original;
 }
 
-static bool is_known_enough(struct kernel *function)
+/* A graph's node tells only the function, where the program gave a CUkernel. The image is that
+ * kernel's library's. */
+static void find_library_kernel(struct kernel *function, struct context *context)
 {
-    return !given_up && kernel_of_handle(function->object.handle) == function && function->name
-        && kernel_module(function) && kernel_parameters(function);
+    struct ARRAY(void *) handles = {0};
+    global_lock();
+    struct cuda_objects kernels = objects_list(KIND_KERNEL);
+    ARRAY_EACH (object, &kernels) {
+        const struct kernel *kernel = (struct kernel *)*object;
+        if (kernel->is_library_kernel && kernel->name == function->name && !kernel->checked)
+            array_push(&handles, kernel->object.handle);
+    }
+    global_unlock();
+    for (size_t i = 0; i < handles.count && !function->library_kernel; i++) {
+        struct kernel *kernel = object_of(KIND_KERNEL, handles.items[i]);
+        if (kernel)
+            kernel_function(kernel, context);
+    }
+    array_free(&kernels);
+    array_free(&handles);
+}
+
+static bool is_known_enough(struct kernel *function, struct context *context)
+{
+    if (given_up || kernel_of_handle(function->object.handle) != function || !function->name
+        || !kernel_module(function))
+        return false;
+    if (!function->library_kernel && !function->module->seen_loading)
+        find_library_kernel(function, context);
+    return kernel_parameters(function);
 }
 
 struct original *original_get(struct kernel *kernel, struct context *context, uint64_t threads)
@@ -105,7 +138,8 @@ struct original *original_get(struct kernel *kernel, struct context *context, ui
     struct kernel *function = kernel && context ? kernel_function(kernel, context) : NULL;
     struct original *original = function ? function->object.slots[TOOL_SWAP] : NULL;
     if (!function
-        || (original ? kernel->object.slots[TOOL_SWAP] != NULL : !is_known_enough(function)))
+        || (original ? kernel->object.slots[TOOL_SWAP] != NULL
+                     : !is_known_enough(function, context)))
         return original;
     swap_lock();
     if (!(original = function->object.slots[TOOL_SWAP]))
@@ -123,19 +157,20 @@ static void drop_original(struct original *original)
     if (library_kernel && library_kernel->object.slots[TOOL_SWAP] == original)
         library_kernel->object.slots[TOOL_SWAP] = NULL;
     loaded_files_publish(original, NULL);
-    name_free(&original->name);
+    name_free(&original->kernel.name);
     LIST_REMOVE(original, link);
-    original->module->originals = original->next;
-    original->next = spare_originals;
-    spare_originals = original;
+    original->module->program.kernels = original->kernel.next;
+    original->kernel.next = spare_originals;
+    spare_originals = &original->kernel;
 }
 
 static void drop(struct original_module *module)
 {
     module->record->object.slots[TOOL_SWAP] = NULL;
     module->record = NULL;
-    while (module->originals)
-        drop_original(module->originals);
+    while (module->program.kernels)
+        drop_original(original_with(module->program.kernels));
+    module_image_free(&module->own_image);
     if (module->changed)
         LIST_REMOVE(module, changed_link);
     module->changed = false;

@@ -10,19 +10,24 @@ struct attempt {
     struct attempt *next;
     struct swap_file *file;
     struct loaded_file *loaded; /* of the last version that worked, or NULL */
-    unsigned long version;      /* of the swap file, when `applies` was found */
-    bool applies;
-    bool in_memory;       /* as the compiled file that `wanted` is about has its constants */
-    unsigned long wanted; /* the newest original that the compiled file knows of */
-    unsigned long serial; /* of the compiled file that was tried last */
-    unsigned long tried;  /* the newest original at that time */
-    enum fit fit;         /* as it was then */
+    unsigned long version;      /* of the swap file, when `reach` was found */
+    enum reach reach;
+    bool in_memory;          /* as the compiled file that `wanted` is about has its constants */
+    unsigned long wanted;    /* the newest original that the compiled file knows of */
+    unsigned long serial;    /* of the compiled file that was tried last */
+    unsigned long tried;     /* the newest original at that time */
+    unsigned long reversals; /* of its catalog, then */
+    enum verdict verdict;
+    struct kernel_numbers left_out; /* the originals that `loaded` is not for */
     struct fence fence;
 };
 
+/* A file has been found to be for another kernel than the one that it was taken to be for. */
+static bool reversed;
+
 static unsigned long newest_original(const struct original_module *module)
 {
-    return module->originals ? module->originals->number : 0;
+    return module->program.kernels ? module->program.kernels->number : 0;
 }
 
 static void set_loaded(struct original_module *module, struct attempt *attempt,
@@ -57,6 +62,7 @@ static void drop_ended_attempts(struct original_module *module)
         set_loaded(module, attempt, NULL);
         if (context_is_usable(module->context))
             fence_free(&attempt->fence);
+        array_free(&attempt->left_out);
         free(attempt);
     }
 }
@@ -69,11 +75,10 @@ static void want(struct original_module *module, struct swap_file *file)
     if (attempt->version != file->version || attempt->in_memory != module->graph_writes_constants) {
         attempt->version = file->version;
         attempt->in_memory = module->graph_writes_constants;
-        attempt->applies =
-            file->kind != SWAP_FILE_SAVED_SOURCE || saved_source_is_for(file, module->image_hash);
+        attempt->reach = swap_file_reach(file, module->image->hash);
         attempt->wanted = 0;
     }
-    if (attempt->applies)
+    if (attempt->reach != REACH_NONE)
         compiled_file_want(file, module, attempt->wanted);
     attempt->wanted = newest_original(module);
 }
@@ -85,11 +90,18 @@ static void note_all_changed(void)
         module_note_change(module);
 }
 
+/* An original that is new in the same round as a file may have been launched after it was saved. */
 static void list_wants(void)
 {
+    static unsigned long planned;
     struct original_module *module = NULL;
-    for (struct swap_file *file = folder_files(); file; file = file->next)
+    for (struct swap_file *file = folder_files(); file; file = file->next) {
         compiled_file_sweep(file);
+        file->foreknown = file->planned ? file->foreknown : planned;
+        file->planned = true;
+    }
+    const struct original *newest = LIST_FIRST(&launched.originals);
+    planned = newest && newest->kernel.number > planned ? newest->kernel.number : planned;
     LIST_FOREACH (module, &launched.changed_modules, changed_link) {
         for (struct swap_file *file = folder_files(); file; file = file->next) {
             if (file->live && !file->broken)
@@ -132,44 +144,95 @@ static bool load(struct attempt *attempt, const struct compiled_file *compiled,
         return true;
     }
     if (!attempt->loaded || attempt->loaded->version != loaded->version)
-        report_unshared(loaded);
+        sharing_notes_report(&loaded->notes, loaded->path);
     set_loaded(module, attempt, loaded);
     return true;
 }
 
-/*
- * A file's kernels may depend on each other, so a module gets all of a version or nothing. A
- * version that names no running kernel at all is a slip, not a wish to have the originals back.
+/* Originals that the file was good for still are, so only those after `known` can change that. */
+static void judge(struct attempt *attempt, const struct compiled_file *compiled,
+                  struct original_module *module, unsigned long known)
+{
+    struct swap_file *file = attempt->file;
+    struct aim aim = file->aim;
+    aim.path = swap_file_path(file);
+    aim.at_all |= attempt->reach == REACH_OWN_IMAGE;
+    struct error error;
+    struct kernel_numbers left_out = {0};
+    enum verdict verdict =
+        namesakes_judge(&compiled->code, &aim, &module->program, known, &left_out, &error);
+    attempt->verdict = known > 0 && verdict == VERDICT_UNNAMED ? VERDICT_TAKES : verdict;
+
+    if (verdict == VERDICT_TAKES && known == 0) {
+        array_clear(&attempt->left_out);
+        module->chosen = 0;
+    }
+    ARRAY_EACH (number, &left_out)
+        array_push(&attempt->left_out, *number);
+    array_free(&left_out);
+    /* An earlier version may stay, but is not for kernels that have come since. */
+    for (const struct program_kernel *kernel = module->program.kernels;
+         verdict == VERDICT_UNDECIDED && kernel && kernel->number > attempt->tried;
+         kernel = kernel->next)
+        array_push(&attempt->left_out, kernel->number);
+
+    if (verdict == VERDICT_MISFIT)
+        swap_file_complain(file, error.text);
+    else if (verdict == VERDICT_UNDECIDED || verdict == VERDICT_OTHERS)
+        swap_file_report(file, error.text,
+                         verdict == VERDICT_OTHERS ? ""
+                                                   : "; until then, this version replaces none");
+}
+
+/* A version that names no running kernel at all is a slip, not a wish to have the originals back.
  */
+static bool must_let_go(const struct attempt *attempt, const struct compiled_file *compiled)
+{
+    if (attempt->verdict == VERDICT_UNDECIDED)
+        return attempt->loaded && attempt->loaded->version == compiled->version;
+    return attempt->verdict == VERDICT_OTHERS
+        || (attempt->verdict == VERDICT_UNNAMED && compiled->code.catalog.launched > 0);
+}
+
+/* False if it must wait. */
 static bool try_swap_file(struct attempt *attempt, struct original_module *module)
 {
     struct swap_file *file = attempt->file;
-    struct compiled_file *compiled = attempt->applies ? compiled_file_find(file, module) : NULL;
-    if (!compiled
-        || (compiled->serial == attempt->serial && attempt->tried == newest_original(module))
-        || !compiled_file_finish(file, compiled))
+    struct compiled_file *compiled =
+        attempt->reach != REACH_NONE ? compiled_file_find(file, module) : NULL;
+    if (!compiled || !compiled_file_finish(file, compiled))
         return true;
+    const struct catalog *catalog = &compiled->code.catalog;
+    unsigned long reversals = catalog->reversals;
+    compiled_file_catch_up(file, compiled);
+    reversed |= catalog->reversals != reversals;
 
-    struct error error;
-    bool is_news = compiled->serial != attempt->serial
-                || catalog_names_any(&compiled->catalog, module, attempt->tried);
-    /* Originals that fitted still do, so only the new ones can change that. */
-    bool fitted = compiled->serial == attempt->serial && attempt->fit == FIT_GOOD;
+    bool same = compiled->serial == attempt->serial && catalog->reversals == attempt->reversals;
+    if (same && attempt->tried == newest_original(module))
+        return true;
+    bool is_news = !same || catalog_names_any(catalog, &module->program, attempt->tried);
     if (is_news)
-        attempt->fit = catalog_fit(&compiled->catalog, module, fitted ? attempt->tried : 0, &error);
-    if (fitted && attempt->fit == FIT_NONE)
-        attempt->fit = FIT_GOOD;
+        judge(attempt, compiled, module,
+              same && attempt->verdict == VERDICT_TAKES ? attempt->tried : 0);
     bool is_loaded = attempt->loaded && attempt->loaded->serial == compiled->serial;
-    size_t launches = catalog_note_launches(&compiled->catalog);
-    if (attempt->fit == FIT_BAD && is_news)
-        swap_file_complain(file, error.text);
-    else if (attempt->fit == FIT_NONE && launches > 0)
+    if (must_let_go(attempt, compiled))
         set_loaded(module, attempt, NULL);
-    else if (attempt->fit == FIT_GOOD && is_news && !is_loaded && !load(attempt, compiled, module))
+    else if (attempt->verdict == VERDICT_TAKES && is_news && !is_loaded
+             && !load(attempt, compiled, module))
         return false;
     attempt->serial = compiled->serial;
+    attempt->reversals = catalog->reversals;
     attempt->tried = newest_original(module);
     return true;
+}
+
+static bool serves(const struct attempt *attempt, const struct original *original)
+{
+    ARRAY_EACH (number, &attempt->left_out) {
+        if (*number == original->kernel.number)
+            return false;
+    }
+    return attempt->loaded != NULL;
 }
 
 /* Of two files with the kernel, the one that was saved last wins. */
@@ -178,7 +241,8 @@ static void choose(struct original *original)
     struct replacement *best = NULL;
     for (const struct attempt *attempt = original->module->attempts; attempt;
          attempt = attempt->next) {
-        bool newer = attempt->loaded && (!best || attempt->loaded->saved > best->loaded->saved);
+        bool newer =
+            serves(attempt, original) && (!best || attempt->loaded->saved > best->loaded->saved);
         struct replacement *candidate =
             newer ? loaded_file_replacement(attempt->loaded, original) : NULL;
         best = candidate ? candidate : best;
@@ -219,9 +283,9 @@ static enum service serve(struct original_module *module)
     for (struct attempt *attempt = module->attempts; attempt; attempt = attempt->next)
         waits |= !try_swap_file(attempt, module);
     bool again = finds_graph_writing_constants(module);
-    for (struct original *original = module->originals;
-         !again && original && original->number > module->chosen; original = original->next)
-        choose(original);
+    for (struct program_kernel *kernel = module->program.kernels;
+         !again && kernel && kernel->number > module->chosen; kernel = kernel->next)
+        choose(original_with(kernel));
     module->chosen = again ? 0 : newest_original(module);
     cuda.cuCtxPopCurrent_v2(&context);
     return again ? SERVE_AGAIN : waits ? SERVE_LATER : SERVED;
@@ -265,7 +329,6 @@ bool plan_run(bool files_changed)
         swap_lock();
         if (files_changed)
             note_all_changed();
-        files_changed = false;
         list_wants();
         swap_unlock();
         bool made_any = compile_wanted();
@@ -274,7 +337,9 @@ bool plan_run(bool files_changed)
             note_all_changed();
         outcomes = serve_changed();
         swap_unlock();
-    } while (outcomes & 1U << SERVE_AGAIN);
+        files_changed = reversed;
+        reversed = false;
+    } while (files_changed || outcomes & 1U << SERVE_AGAIN);
     return !(outcomes & 1U << SERVE_LATER);
 }
 

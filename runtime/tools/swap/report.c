@@ -10,18 +10,11 @@ void report_change(const struct original *original, const struct loaded_file *ol
     char device[32] = "";
     if (contexts_are_several)
         snprintf(device, sizeof device, " on device %d", original->module->device);
-    const char *name = buffer_text(&original->name.text);
+    const char *name = buffer_text(&original->kernel.name.text);
     if (now && (!old || old->version != now->version))
         message("%s: swapped in %s%s", now->path, name, device);
     else if (old && !now)
         message("%s: reverted %s%s to the original", old->path, name, device);
-}
-
-void report_unshared(const struct loaded_file *loaded)
-{
-    if (loaded->unshared.size > 0)
-        message("%s: the program's module has no %s, so the replacement starts with its own",
-                loaded->path, loaded->unshared.data);
 }
 
 static size_t list_unmatched(struct buffer *names, const struct catalog *catalog)
@@ -44,16 +37,21 @@ void report_unmatched(const struct swap_file *file)
     if (file->last_complaint || (compiled ? compiled->state != COMPILED_READY : !saved))
         return;
 
+    struct error error;
     struct buffer names = {0};
-    size_t count = compiled ? list_unmatched(&names, &compiled->catalog) : 0;
-    if (count > 0 && (!saved || count == compiled->catalog.entries.count))
+    size_t count = compiled ? list_unmatched(&names, &compiled->code.catalog) : 0;
+    if (count > 0 && (!saved || count == compiled->code.catalog.entries.count))
         message(
             "%s: the program has launched no %s so far; check the name, or wait for its launch%s",
             swap_file_path(file), buffer_text(&names),
-            count == compiled->catalog.entries.count ? "; the current kernels keep running" : "");
-    else if (compiled ? compiled->catalog.entries.count == 0 : saved_source_is_alone(file))
+            count == compiled->code.catalog.entries.count ? "; the current kernels keep running"
+                                                          : "");
+    else if (compiled ? compiled->code.catalog.entries.count == 0 : saved_source_is_alone(file))
         message("%s: it has no kernel that the program has launched so far; the current kernels "
                 "keep running",
                 swap_file_path(file));
+    else if (compiled && !compiled->next
+             && !namesakes_check_aim(&compiled->code, &file->aim, &error))
+        message("%s: so far, %s", swap_file_path(file), error.text);
     buffer_free(&names);
 }

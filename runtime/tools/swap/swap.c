@@ -14,6 +14,7 @@ static const struct call_handler calls[MEANING_COUNT] = {
 
 static void after_fork(void)
 {
+    module_images_after_fork();
     originals_after_fork();
     watcher_after_fork();
 }
@@ -26,7 +27,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
         return error_set(error, "CUPATCH_SWAP=%s: %s", value, cause.text);
     hazard_pointers_start();
     watcher_prepare();
-    source_use_settings(settings);
+    compiled_file_use_settings(settings);
     return TOOL_STARTED;
 }
 

@@ -10,23 +10,47 @@
 #define CUPATCH_TOOLS_SWAP_SWAP_H
 
 #include "base/per_thread.h"
-#include "cuda/compiler.h"
 #include "model/tool.h"
 #include "tools/swap/files.h"
+
+/* ---- modules.c: what the program's images hold, which the driver cannot be asked later ---- */
+
+/* A cubin or PTX is read as it is loaded. Most fatbins are of no interest, so those wait. */
+struct module_image {
+    uint64_t hash; /* as bare_image_hash */
+    struct image_contents contents;
+    struct device_code unread;
+    struct buffer copy;
+    struct context *context;       /* NULL for a library */
+    LIST_ENTRY(module_image) link; /* of the bare images, the newest first */
+    unsigned long number;          /* rises with each of those */
+};
+
+/* The private symbols of the variables that cudart has been told of. */
+extern struct map registered_symbols;
+
+void modules_note_load(struct module *module, const struct module_load *load);
+void modules_note_variable(struct cupatch_call *call);
+void module_images_after_fork(void);
+
+/* With the lock. */
+void module_image_read(struct module_image *image);
+void module_image_free(struct module_image *image);
+const struct module_image *modules_newest_bare_image(void);
 
 /* ---- originals.c: the kernels that the program has launched, each in its module ---- */
 
 /* In the slot of one of the program's modules or libraries. */
 struct original_module {
+    struct program_module program; /* its kernels are those of originals */
     LIST_ENTRY(original_module) link, changed_link;
-    bool listed, changed; /* it has an original; the watcher has yet to serve it */
-    void *handle;
+    bool listed, changed;    /* it has an original; the watcher has yet to serve it */
     struct context *context; /* NULL once that has ended */
     struct module *record;   /* NULL once it is unloaded, and waits for the watcher to free it */
     int device;
     unsigned architecture;
-    uint64_t image_hash;
-    struct original *originals; /* the newest first */
+    struct module_image own_image;
+    struct module_image *image; /* that, or its library's */
 
     /* The watcher's. The two numbers are of the newest original that each step has dealt with. */
     struct attempt *attempts;
@@ -43,14 +67,14 @@ struct original {
     void *function;
     struct kernel *record;
     struct original_module *module;
-    struct original *next; /* in its module */
     LIST_ENTRY(original) link;
-    unsigned long number; /* rises with each new one */
-    const char *symbol;   /* it lasts */
-    struct name name;
-    const struct parameter_layout *parameters;
-    uint64_t threads; /* in a block of its first launch */
+    struct program_kernel kernel; /* its symbol lasts */
 };
+
+static inline struct original *original_with(struct program_kernel *kernel)
+{
+    return (struct original *)((char *)kernel - offsetof(struct original, kernel));
+}
 
 extern struct launched {
     LIST_HEAD(, original_module) modules, changed_modules, dropped_modules;
@@ -74,7 +98,7 @@ static inline bool context_is_usable(const struct context *context)
 
 /* For a module that no other thread knows yet. It takes no lock: a library's constructor may be
  * loading it, and the watcher may be waiting for that with the lock. */
-void originals_note_image_hash(struct module *record, uint64_t image_hash);
+struct module_image *originals_image_of(struct module *record);
 
 /* These take the lock. */
 void originals_object_ending(struct cuda_object *object);
@@ -82,58 +106,6 @@ void originals_object_ended(struct cuda_object *object);
 
 /* In a forked child, which cannot use what its parent has loaded. */
 void originals_after_fork(void);
-
-/* ---- modules.c ---- */
-
-/* Notes what cannot be asked later: its image hash, and the private names of its variables. */
-void modules_note_load(struct module *module, const struct module_load *load);
-void modules_note_variable(struct cupatch_call *call);
-
-/* Finds the module's variable that has the source name of `symbol`. Its context is current. */
-bool module_find_variable(const struct original_module *module, const char *symbol,
-                          uint64_t *address, size_t *size);
-
-/* ---- catalog.c: the kernels of a cubin, and how they fit those that are running ---- */
-
-struct catalog_entry {
-    char *symbol;
-    struct name name;
-    struct cubin_parameters parameters;
-    struct catalog_entry *next; /* with the same key */
-    bool launched;              /* as far as catalog_note_launches has seen */
-};
-
-/* Start from {0}. */
-struct catalog {
-    struct ARRAY(struct catalog_entry) entries;
-    struct map by_name; /* the first entry for a name_key */
-    size_t launched;
-    unsigned long noted; /* the newest original that catalog_note_launches has seen */
-};
-
-bool catalog_read(struct catalog *catalog, const struct cubin *cubin, struct error *error);
-void catalog_free(struct catalog *catalog);
-
-/* The entry that can stand in for `original`, or NULL. */
-const struct catalog_entry *catalog_find(const struct catalog *catalog,
-                                         const struct original *original);
-
-enum fit {
-    FIT_NONE, /* it names no kernel that the module has launched */
-    FIT_GOOD,
-    FIT_BAD, /* one has other parameters, as the error says */
-};
-
-/* Of the module's originals that are newer than `known`. */
-enum fit catalog_fit(const struct catalog *catalog, const struct original_module *module,
-                     unsigned long known, struct error *error);
-
-/* Whether an entry has the name of one of the module's originals that are newer than `known`. */
-bool catalog_names_any(const struct catalog *catalog, const struct original_module *module,
-                       unsigned long known);
-
-/* Marks the entries whose names some module has launched, whatever the parameters. How many are. */
-size_t catalog_note_launches(struct catalog *catalog);
 
 /* ---- compiled_file.c: one version of a file, as a cubin for one kind of GPU ---- */
 
@@ -148,14 +120,15 @@ struct compiled_file {
     struct compiled_file *next;
     unsigned long version; /* of the swap file */
     unsigned long serial;  /* changes whenever it is made anew */
-    unsigned architecture;
-    bool constants_in_memory; /* __constant__ is compiled as __device__, which can be shared */
+    bool constants_in_memory;
     enum compiled_file_state state;
     struct ARRAY(const char *) templates; /* running kernels that it should instantiate */
-    struct buffer image;
-    struct device_image kind; /* of `image` */
-    struct catalog catalog;
+    struct file_code code;
+    unsigned long noted, noted_images; /* the newest that its catalog has been told of */
 };
+
+/* For the debug information that they ask for. */
+void compiled_file_use_settings(const struct settings *given);
 
 /* The compiled file that `module` needs, or NULL. */
 struct compiled_file *compiled_file_find(const struct swap_file *file,
@@ -171,39 +144,11 @@ void compiled_file_make(struct swap_file *file, struct compiled_file *compiled);
 /* With the lock, and a context of its architecture current. Whether it is ready. */
 bool compiled_file_finish(struct swap_file *file, struct compiled_file *compiled);
 
+/* With the lock. Tells a ready one of the kernels that have been loaded or launched since. */
+void compiled_file_catch_up(const struct swap_file *file, struct compiled_file *compiled);
+
 /* Frees those that are not of the swap file's present version. */
 void compiled_file_sweep(struct swap_file *file);
-
-/* ---- source.c: compiles a file that somebody wrote, or a saved program ---- */
-
-/* For the debug information that they ask for. */
-void source_use_settings(const struct settings *given);
-
-bool source_compile(const struct swap_file *file, const struct compiled_file *compiled,
-                    struct compiler_output *output, struct error *error);
-
-/* ---- variables.c: gives a replacement the state of the module whose kernels it replaces ---- */
-
-/* A module's constants lie in a bank of its own, so they cannot be shared, only copied. */
-struct constant_copy {
-    uint64_t to;
-    uint64_t from;
-    size_t size;
-};
-
-struct constant_copies ARRAY(struct constant_copy);
-
-/* In both, the module's context is current. */
-
-/* Binds the __device__ variables of the cubin in `image`, and names those that the module lacks. */
-bool variables_share(struct buffer *image, const struct swap_file *file,
-                     const struct original_module *module, struct buffer *unshared,
-                     struct error *error);
-
-/* Appends a copy for each run of constants that the module of `handle` takes from `module`. */
-bool variables_list_constants(struct constant_copies *copies, const struct buffer *image,
-                              void *handle, const struct original_module *module,
-                              struct error *error);
 
 /* ---- fence.c: tells when the work that a context had been given is done. Loading or unloading
  * waits for that inside the driver, and would never return beside a kernel that never ends. ---- */
@@ -244,7 +189,7 @@ struct loaded_file {
     unsigned long version; /* of the swap file */
     unsigned long serial;  /* of the compiled file */
     int64_t saved;
-    struct buffer unshared; /* the names of variables that are its own */
+    struct sharing_notes notes;
     struct catalog catalog;
     struct replacement *replacements;
     struct fence fence;
@@ -260,6 +205,9 @@ extern atomic_long loaded_files_with_constants;
 struct loaded_file *loaded_file_load(const struct swap_file *file,
                                      const struct compiled_file *compiled,
                                      const struct original_module *module, struct error *error);
+
+/* Whether it is one of those loads. */
+bool loaded_files_own(const struct module_load *load);
 
 /* NULL if it has none that fits. The module's context is current. */
 struct replacement *loaded_file_replacement(struct loaded_file *loaded,
@@ -351,8 +299,6 @@ void plan_sweep(void);
 /* NULL stands for the program's own code. */
 void report_change(const struct original *original, const struct loaded_file *old,
                    const struct loaded_file *now);
-
-void report_unshared(const struct loaded_file *loaded);
 
 void report_unmatched(const struct swap_file *file);
 

@@ -60,8 +60,10 @@ struct swap_file *swap_file_new(const char *folder, const char *file_name, enum 
     if (!file)
         return NULL;
     *file = (struct swap_file){.kind = kind, .folder = folder, .file_name = strdup(file_name)};
-    if (file->file_name && add_input(file, folder, strlen(folder), file_name, strlen(file_name)))
+    if (file->file_name && add_input(file, folder, strlen(folder), file_name, strlen(file_name))) {
+        file->aim = aim_of(file->file_name);
         return file;
+    }
     swap_file_free(file);
     return NULL;
 }
@@ -172,7 +174,7 @@ static void take(struct swap_file *file)
     file->from_start &= file->version == 0;
     file->version = ++versions;
     file->last_complaint = 0;
-    file->names_checked = false;
+    file->names_checked = file->planned = false;
 
     struct error error;
     file->broken = !read_inputs(file, &error);
@@ -217,7 +219,7 @@ const char *swap_file_path(const struct swap_file *file)
     return file->inputs.items[file->kind == SWAP_FILE_SAVED_SOURCE && file->inputs.count > 1].path;
 }
 
-void swap_file_complain(struct swap_file *file, const char *cause)
+void swap_file_report(struct swap_file *file, const char *cause, const char *ending)
 {
     uint64_t complaint = content_hash(cause, strlen(cause));
     if (complaint == file->last_complaint)
@@ -227,8 +229,12 @@ void swap_file_complain(struct swap_file *file, const char *cause)
     /* The compiler starts with the file's name too. */
     const char *path = swap_file_path(file);
     bool named = text_starts_with(cause, path) && cause[strlen(path)] == '(';
-    message("%s%s%s; the current kernels keep running", named ? "" : path, named ? "" : ": ",
-            cause);
+    message("%s%s%s%s", named ? "" : path, named ? "" : ": ", cause, ending);
+}
+
+void swap_file_complain(struct swap_file *file, const char *cause)
+{
+    swap_file_report(file, cause, "; the current kernels keep running");
 }
 
 void swap_file_free(struct swap_file *file)
@@ -237,6 +243,7 @@ void swap_file_free(struct swap_file *file)
     keep_inputs(file, 0);
     array_free(&file->inputs);
     recipe_free(&file->recipe);
+    array_free(&file->aim.codes);
     free(file->file_name);
     free(file);
 }

@@ -1,6 +1,6 @@
 /* Names of kernels and variables as their source spells them, so that two compilations agree. */
-#ifndef CUPATCH_TOOLS_SWAP_NAMES_H
-#define CUPATCH_TOOLS_SWAP_NAMES_H
+#ifndef CUPATCH_CUDA_REPLACE_NAMES_H
+#define CUPATCH_CUDA_REPLACE_NAMES_H
 
 #include <stdint.h>
 
@@ -35,11 +35,11 @@ bool name_is_template_member(const struct name *name);
 /* Whether its identifier is a word of `source`. */
 bool name_occurs_in(const struct name *name, const char *source);
 
-/* Whether the first line of `source` that gives it a value makes it const. */
-bool name_is_const_in(const struct name *name, const char *source);
-
 /* Appends an expression for the kernel's address; with `cast`, one that picks among overloads. */
 void name_expression(struct buffer *out, const struct name *name, bool cast);
+
+/* Whether it is a static variable of a function. */
+bool symbol_is_local(const char *symbol);
 
 /* Whether a symbol holds a tag of the file that it was compiled in. */
 bool symbol_is_tagged(const char *symbol, size_t length);

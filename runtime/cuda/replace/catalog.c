@@ -1,4 +1,4 @@
-#include "tools/swap/swap.h"
+#include "cuda/replace/replace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -35,42 +35,42 @@ void catalog_free(struct catalog *catalog)
         free(entry->symbol);
         name_free(&entry->name);
         array_free(&entry->parameters);
+        ARRAY_EACH (namesake, &entry->namesakes)
+            free(namesake->source);
+        array_free(&entry->namesakes);
     }
     array_free(&catalog->entries);
     map_free(&catalog->by_name);
-    catalog->launched = catalog->noted = 0;
+    catalog->launched = catalog->reversals = 0;
 }
 
-/* The next entry whose name is like the original's; after NULL, the first. */
-static struct catalog_entry *next_alike(const struct catalog *catalog,
-                                        const struct original *original,
+/* The next entry whose name is alike; after NULL, the first. */
+static struct catalog_entry *next_alike(const struct catalog *catalog, const struct name *name,
                                         const struct catalog_entry *after)
 {
-    struct catalog_entry *entry =
-        after ? after->next : map_get(&catalog->by_name, name_key(&original->name));
-    while (entry && !names_are_alike(&entry->name, &original->name))
+    struct catalog_entry *entry = after ? after->next : map_get(&catalog->by_name, name_key(name));
+    while (entry && !names_are_alike(&entry->name, name))
         entry = entry->next;
     return entry;
 }
 
-static bool has_layout(const struct catalog_entry *entry, const struct original *original)
+static bool has_layout(const struct catalog_entry *entry, const struct program_kernel *kernel)
 {
     size_t count = entry->parameters.count;
-    return count == original->parameters->count
+    return count == kernel->parameter_count
         && (count == 0
-            || memcmp(entry->parameters.items, original->parameters->places,
+            || memcmp(entry->parameters.items, kernel->parameters,
                       count * sizeof *entry->parameters.items)
                    == 0);
 }
 
-const struct catalog_entry *catalog_find(const struct catalog *catalog,
-                                         const struct original *original)
+struct catalog_entry *catalog_find(const struct catalog *catalog,
+                                   const struct program_kernel *kernel)
 {
-    const struct catalog_entry *found = NULL;
-    for (const struct catalog_entry *entry = NULL;
-         (entry = next_alike(catalog, original, entry));) {
-        if (names_match(&entry->name, &original->name) && has_layout(entry, original)
-            && (!found || strcmp(entry->symbol, original->symbol) == 0))
+    struct catalog_entry *found = NULL;
+    for (struct catalog_entry *entry = NULL; (entry = next_alike(catalog, &kernel->name, entry));) {
+        if (names_match(&entry->name, &kernel->name) && has_layout(entry, kernel)
+            && (!found || strcmp(entry->symbol, kernel->symbol) == 0))
             found = entry;
     }
     return found;
@@ -88,13 +88,13 @@ static void describe(struct buffer *out, const struct name *name,
     buffer_puts(out, " bytes");
 }
 
-static enum fit misfit(const struct catalog_entry *entry, const struct original *original,
+static enum fit misfit(const struct catalog_entry *entry, const struct program_kernel *kernel,
                        struct error *error)
 {
     struct buffer text = {0};
     describe(&text, &entry->name, entry->parameters.items, entry->parameters.count);
     buffer_puts(&text, ", cannot replace ");
-    describe(&text, &original->name, original->parameters->places, original->parameters->count);
+    describe(&text, &kernel->name, kernel->parameters, kernel->parameter_count);
     error_format(error, "the parameters differ: %s", buffer_text(&text));
     buffer_free(&text);
     return FIT_BAD;
@@ -102,53 +102,52 @@ static enum fit misfit(const struct catalog_entry *entry, const struct original 
 
 /* An entry that serves one overload is no failed attempt at another. */
 static bool is_in_use(const struct catalog *catalog, const struct catalog_entry *entry,
-                      const struct original_module *module)
+                      const struct program_module *module)
 {
-    const struct original *original = module->originals;
-    while (original && catalog_find(catalog, original) != entry)
-        original = original->next;
-    return original != NULL;
+    const struct program_kernel *kernel = module->kernels;
+    while (kernel && catalog_find(catalog, kernel) != entry)
+        kernel = kernel->next;
+    return kernel != NULL;
 }
 
-enum fit catalog_fit(const struct catalog *catalog, const struct original_module *module,
+enum fit catalog_fit(const struct catalog *catalog, const struct program_module *module,
                      unsigned long known, struct error *error)
 {
     enum fit fit = FIT_NONE;
-    for (const struct original *original = module->originals; original && original->number > known;
-         original = original->next) {
-        if (catalog_find(catalog, original)) {
+    for (const struct program_kernel *kernel = module->kernels; kernel && kernel->number > known;
+         kernel = kernel->next) {
+        if (catalog_find(catalog, kernel)) {
             fit = FIT_GOOD;
             continue;
         }
         for (const struct catalog_entry *entry = NULL;
-             (entry = next_alike(catalog, original, entry));) {
+             (entry = next_alike(catalog, &kernel->name, entry));) {
             if (!is_in_use(catalog, entry, module))
-                return misfit(entry, original, error);
+                return misfit(entry, kernel, error);
         }
     }
     return fit;
 }
 
-bool catalog_names_any(const struct catalog *catalog, const struct original_module *module,
-                       unsigned long known)
+bool catalog_names(const struct catalog *catalog, const struct name *name)
 {
-    const struct original *original = module->originals;
-    while (original && original->number > known && !next_alike(catalog, original, NULL))
-        original = original->next;
-    return original && original->number > known;
+    return next_alike(catalog, name, NULL) != NULL;
 }
 
-size_t catalog_note_launches(struct catalog *catalog)
+bool catalog_names_any(const struct catalog *catalog, const struct program_module *module,
+                       unsigned long known)
 {
-    const struct original *newest = LIST_FIRST(&launched.originals);
-    for (const struct original *original = newest; original && original->number > catalog->noted;
-         original = LIST_NEXT(original, link)) {
-        for (struct catalog_entry *entry = NULL; (entry = next_alike(catalog, original, entry));) {
-            catalog->launched += !entry->launched;
-            entry->launched = true;
-        }
+    const struct program_kernel *kernel = module->kernels;
+    while (kernel && kernel->number > known && !catalog_names(catalog, &kernel->name))
+        kernel = kernel->next;
+    return kernel && kernel->number > known;
+}
+
+bool catalog_note_launch(struct catalog *catalog, const struct program_kernel *kernel)
+{
+    for (struct catalog_entry *entry = NULL; (entry = next_alike(catalog, &kernel->name, entry));) {
+        catalog->launched += !entry->launched;
+        entry->launched = true;
     }
-    if (newest && newest->number > catalog->noted)
-        catalog->noted = newest->number;
-    return catalog->launched;
+    return catalog_names(catalog, &kernel->name);
 }

@@ -1,4 +1,4 @@
-#include "tools/swap/names.h"
+#include "cuda/replace/names.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -121,52 +121,22 @@ bool name_is_template_member(const struct name *name)
     return !in_function && memmem(text, name->identifier, ">::", strlen(">::"));
 }
 
-static bool is_word_character(char character)
+bool symbol_is_local(const char *symbol)
 {
-    return character && strchr(WORD_CHARACTERS, character);
-}
-
-/* The first place from `from` on, and before `end`, where `word` stands alone; else NULL. */
-static const char *find_word(const char *from, const char *end, const char *word, size_t length)
-{
-    for (const char *at = from; length > 0 && (at = memmem(at, (size_t)(end - at), word, length));
-         at += length) {
-        if ((at == from || !is_word_character(at[-1])) && !is_word_character(at[length]))
-            return at;
-    }
-    return NULL;
-}
-
-static const char *find_identifier(const struct name *name, const char *from)
-{
-    return find_word(from, from + strlen(from), buffer_text(&name->text) + name->identifier,
-                     name->arguments - name->identifier);
+    return text_starts_with(without_static_prefix(symbol), "_ZZ");
 }
 
 bool name_occurs_in(const struct name *name, const char *source)
 {
-    return find_identifier(name, source) != NULL;
-}
-
-static bool has_word(const char *from, const char *end, const char *word)
-{
-    return find_word(from, end, word, strlen(word)) != NULL;
-}
-
-bool name_is_const_in(const struct name *name, const char *source)
-{
-    const char *at = NULL;
-    for (const char *rest = source; (at = find_identifier(name, rest));) {
-        rest = at + (name->arguments - name->identifier);
-        rest += strspn(rest, " \t");
-        if (*rest == '=' || *rest == '[' || *rest == '{')
-            break;
+    const char *word = buffer_text(&name->text) + name->identifier;
+    size_t length = name->arguments - name->identifier;
+    const char *end = source + strlen(source);
+    for (const char *at = source; length > 0 && (at = memmem(at, (size_t)(end - at), word, length));
+         at += length) {
+        if ((at == source || !text_is_in_name(at[-1])) && !text_is_in_name(at[length]))
+            return true;
     }
-    const char *start = at;
-    while (at && start > source && !strchr(";{}=*\n", start[-1]))
-        start--;
-    return at && !has_word(start, at, "__constant__")
-        && (has_word(start, at, "const") || has_word(start, at, "constexpr"));
+    return false;
 }
 
 void name_expression(struct buffer *out, const struct name *name, bool cast)
