@@ -93,8 +93,11 @@ struct jump machine_answer_zeros(struct frame *frame, size_t size);
 cupatch_code machine_new_thunk(dispatch_slot **slot);
 bool machine_is_thunk(const void *address);
 
-/* Whether another library has written a jump over a thunk's first instructions. */
+/* Whether another library has written over a thunk's first instructions. */
 bool machine_thunk_is_rewritten(cupatch_code thunk);
+
+/* Undoes that, for a thunk that no thread is running. False on failure. */
+bool machine_restore_thunk(cupatch_code thunk);
 
 /* Whether a return address lies in one of the routines above. */
 bool machine_is_stub(const void *address);

@@ -1,8 +1,11 @@
 #include "attach/internal.h"
 
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define VERSION_HIDDEN 0x8000U
+#define STAMP DT_CUPATCH
 
 static uintptr_t dynamic_value(const struct dso *dso, Elf64_Sxword tag)
 {
@@ -89,6 +92,51 @@ const Elf64_Phdr *dso_segment(const struct dso *dso, const void *address)
             return segment;
     }
     return NULL;
+}
+
+struct page_range dso_relro(const struct dso *dso)
+{
+    struct page_range relro = {0};
+    uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
+    for (size_t i = 0; i < dso->segment_count; i++) {
+        const Elf64_Phdr *segment = &dso->segments[i];
+        if (segment->p_type == PT_GNU_RELRO) {
+            uintptr_t start = dso->base + segment->p_vaddr;
+            relro.start = start & page_mask;
+            relro.size = ((start + segment->p_memsz) & page_mask) - relro.start;
+        }
+    }
+    return relro;
+}
+
+/* The value of the entry that ends the dynamic section, which ELF says is ignored. */
+static Elf64_Xword *stamp_place(const struct dso *dso)
+{
+    const Elf64_Dyn *entry = dso->dynamic;
+    while (entry && entry->d_tag != DT_NULL)
+        entry++;
+    return entry ? (Elf64_Xword *)&entry->d_un.d_val : NULL;
+}
+
+bool dso_stamp(const struct dso *dso)
+{
+    Elf64_Xword *place = stamp_place(dso);
+    const Elf64_Phdr *segment = place ? dso_segment(dso, place) : NULL;
+    struct page_range relro = dso_relro(dso);
+    bool is_protected = (uintptr_t)place - relro.start < relro.size;
+    if (!segment || !(segment->p_flags & PF_W)
+        || (is_protected && mprotect((void *)relro.start, relro.size, PROT_READ | PROT_WRITE) != 0))
+        return false;
+    *place = STAMP;
+    if (is_protected)
+        mprotect((void *)relro.start, relro.size, PROT_READ);
+    return true;
+}
+
+bool dso_has_stamp(const struct dso *dso)
+{
+    const Elf64_Xword *place = stamp_place(dso);
+    return place && *place == STAMP;
 }
 
 enum manifest_status dso_manifest(const struct dso *dso, struct manifest *manifest)

@@ -2,41 +2,26 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 struct import_pass {
     struct dso *dso;
     enum load_phase phase;
-    uintptr_t relro; /* the pages that the loader made read-only */
-    size_t relro_size;
+    struct page_range relro;
     bool relro_open;
     unsigned changed;
 };
 
 static struct ARRAY(struct import_substitute) substitutes;
 
-static void find_relro(struct import_pass *pass)
-{
-    const struct dso *dso = pass->dso;
-    uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
-    for (size_t i = 0; i < dso->segment_count; i++) {
-        const Elf64_Phdr *segment = &dso->segments[i];
-        if (segment->p_type == PT_GNU_RELRO) {
-            uintptr_t start = dso->base + segment->p_vaddr;
-            pass->relro = start & page_mask;
-            pass->relro_size = ((start + segment->p_memsz) & page_mask) - pass->relro;
-        }
-    }
-}
-
 static bool make_writable(struct import_pass *pass, const void *slot)
 {
     const Elf64_Phdr *segment = dso_segment(pass->dso, slot);
     if (!segment || !(segment->p_flags & PF_W))
         return false;
-    if (pass->relro_open || (uintptr_t)slot - pass->relro >= pass->relro_size)
+    if (pass->relro_open || (uintptr_t)slot - pass->relro.start >= pass->relro.size)
         return true;
-    pass->relro_open = mprotect((void *)pass->relro, pass->relro_size, PROT_READ | PROT_WRITE) == 0;
+    pass->relro_open =
+        mprotect((void *)pass->relro.start, pass->relro.size, PROT_READ | PROT_WRITE) == 0;
     return pass->relro_open;
 }
 
@@ -151,14 +136,13 @@ unsigned imports_retarget(struct dso *dso, enum load_phase phase)
     if (dso->kind != DSO_CALLER)
         return 0;
 
-    struct import_pass pass = {.dso = dso, .phase = phase};
-    find_relro(&pass);
+    struct import_pass pass = {.dso = dso, .phase = phase, .relro = dso_relro(dso)};
     for (size_t i = 0; i < dso->data.count; i++)
         retarget(&pass, &dso->data.entries[i]);
     for (size_t i = 0; i < dso->plt.count; i++)
         retarget(&pass, &dso->plt.entries[i]);
     if (pass.relro_open)
-        mprotect((void *)pass.relro, pass.relro_size, PROT_READ);
+        mprotect((void *)pass.relro.start, pass.relro.size, PROT_READ);
     return pass.changed;
 }
 

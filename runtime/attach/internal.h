@@ -75,6 +75,7 @@ struct dso {
     bool was_running;          /* before the hooks library came */
     bool initial;              /* loaded with the program, and so in the global scope */
     bool followed;             /* no import is waiting for a definition */
+    bool stamped;              /* by dso_stamp */
     bool marked;               /* it is on the search list that is being made */
     struct dso_list needed;    /* filled on first use */
     struct ARRAY(struct library *) libraries; /* a provider's one, or one for each static cudart */
@@ -85,6 +86,19 @@ void dso_read(struct dso *dso, const struct dl_phdr_info *info);
 
 /* The loaded segment that holds `address`, or NULL. */
 const Elf64_Phdr *dso_segment(const struct dso *dso, const void *address);
+
+struct page_range {
+    uintptr_t start;
+    size_t size;
+};
+
+/* The pages that the loader made read-only after relocation. */
+struct page_range dso_relro(const struct dso *dso);
+
+/* Leaves a sign in the DSO's memory, since nothing else tells it from the same file loaded again at
+ * the same address. False if there is no place for one. */
+bool dso_stamp(const struct dso *dso);
+bool dso_has_stamp(const struct dso *dso);
 
 /* Unless it succeeds, the manifest lists nothing. A DSO without one gives MANIFEST_DAMAGED. */
 enum manifest_status dso_manifest(const struct dso *dso, struct manifest *manifest);

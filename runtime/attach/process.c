@@ -91,7 +91,8 @@ static bool is_same(const struct dso *dso, const struct dl_phdr_info *info, bool
         return true;
     struct dso now = {.path = dso->path};
     dso_read(&now, info);
-    return strcmp(dso->path, info->dlpi_name) == 0 && now.fingerprint == dso->fingerprint;
+    return strcmp(dso->path, info->dlpi_name) == 0 && now.fingerprint == dso->fingerprint
+        && (!dso->stamped || dso_has_stamp(&now));
 }
 
 /* Its path follows it in the same block. */

@@ -66,6 +66,7 @@ void provider_attach(struct dso *dso)
     if (library) {
         library->bind_export = bind_export;
         array_push(&dso->libraries, library);
+        dso->stamped = !dso->initial && dso_stamp(dso);
     }
 }
 

@@ -57,9 +57,14 @@ void library_each_binding(const struct library *library, void (*visit)(struct bi
     }
 }
 
+/* What another library wrote over the function goes with it. A thunk that cannot be restored is
+ * given up. */
 static void unload(struct binding *binding)
 {
     binding->loaded = false;
+    if (binding->thunk && machine_thunk_is_rewritten(binding->thunk)
+        && !machine_restore_thunk(binding->thunk))
+        binding->thunk = NULL;
     if (!binding->thunk)
         binding->slot = NULL;
 }

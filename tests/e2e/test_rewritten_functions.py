@@ -5,10 +5,12 @@ import pytest
 from support import (
     compile_c,
     conda_package,
+    driver_flags,
     observe,
     patch,
     run,
 )
+from support.reopening import REOPENING
 from support.snippets import hook_library, program
 
 pytestmark = pytest.mark.toolkit
@@ -93,3 +95,35 @@ def test_ucx_sees_what_a_hook_allocates_for_itself(tmp_path, ucx_user):
     seen = observe(patch(app, tmp_path, "--hook", hook), env=env)
     assert seen.stdout == "0 +1 +9 +2 +3 -3"
     assert "cuMemAllocManaged" not in seen.counts
+
+
+BETWEEN = {
+    "at the same address": "",
+    "after a lookup": 'dlsym(RTLD_DEFAULT, "cuInit");',
+    "elsewhere": "mmap((void *)((size_t)where.dli_saddr & -4096), 1, 0, "
+    "MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);",
+}
+
+
+@pytest.mark.parametrize("rewrite", ["jump", "constant"])
+@pytest.mark.parametrize("between", BETWEEN)
+def test_a_function_stays_rewritten_until_its_library_is_unloaded(tmp_path, rewrite, between):
+    body = f"""
+        for (int round = 0; round < 3; round++) {{
+            Dl_info where;
+            void *driver = OPEN;
+            printf("%d", call(driver));
+            {rewrite}(dlsym(driver, "cuDriverGetVersion"));
+            dladdr(dlsym(driver, "cuInit"), &where);
+            UNLOAD_ANOTHER;
+            dlclose(OPEN);
+            printf("%d ", call(driver));
+            dlclose(driver);
+            {BETWEEN[between]}
+        }}
+    """
+    app = compile_c(program(body, REOPENING), "-Wl,--as-needed", *driver_flags(), "-ldl")
+    patched = patch(app, tmp_path)
+    assert run(app).stdout == run(patched).stdout == "07 07 07 "
+    seen = observe(patched)
+    assert (seen.stdout, seen.stderr, seen.counts) == ("07 07 07 ", "", {"cuDriverGetVersion": 3})

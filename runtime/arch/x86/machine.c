@@ -2,6 +2,8 @@
 
 #include <assert.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static_assert(offsetof(struct frame, integers) == FRAME_INTEGERS, "");
 static_assert(offsetof(struct frame, floats) == FRAME_FLOATS, "");
@@ -11,6 +13,7 @@ static_assert(offsetof(struct frame, frame_pointer) == FRAME_RBP, "");
 static_assert(sizeof(struct frame) == FRAME_SIZE, "");
 
 extern const char machine_thunks[THUNK_COUNT][THUNK_SIZE];
+extern const char machine_thunk_pattern[THUNK_SIZE];
 dispatch_slot machine_thunk_slots[THUNK_COUNT];
 
 cupatch_code machine_new_thunk(dispatch_slot **slot)
@@ -29,8 +32,24 @@ bool machine_is_thunk(const void *address)
 
 bool machine_thunk_is_rewritten(cupatch_code thunk)
 {
-    const unsigned char move_to_eax = 0xb8;
-    return *(const volatile unsigned char *)thunk != move_to_eax;
+    return memcmp((const void *)thunk, machine_thunk_pattern, THUNK_DISTANCE) != 0;
+}
+
+/* Other threads may be running in that page. */
+bool machine_restore_thunk(cupatch_code thunk)
+{
+    char *code = (char *)thunk;
+    const dispatch_slot *slot = &machine_thunk_slots[(code - machine_thunks[0]) / THUNK_SIZE];
+    int32_t distance = (int32_t)((uintptr_t)slot - (uintptr_t)(code + THUNK_DISTANCE + 4));
+
+    size_t page_size = (size_t)getpagesize();
+    void *page = (void *)((uintptr_t)code / page_size * page_size);
+    if (mprotect(page, page_size, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
+        return false;
+    memcpy(code, machine_thunk_pattern, THUNK_SIZE);
+    memcpy(code + THUNK_DISTANCE, &distance, sizeof distance);
+    mprotect(page, page_size, PROT_READ | PROT_EXEC);
+    return true;
 }
 
 /* The thunks come last. */

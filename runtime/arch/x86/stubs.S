@@ -303,17 +303,26 @@ END machine_call_last
  * moves the instructions that were there. So a thunk starts with some that any such code can move.
  * UCX knows neither %rip-relative loads nor endbr64, which is why this library does not claim IBT.
  */
-FUNCTION machine_thunks
-    .set slot, 0
-    .rept THUNK_COUNT
+.macro THUNK place
     .rept 3
     mov $0, %eax
     .endr
-    mov machine_thunk_slots + slot(%rip), %r11
+    mov \place(%rip), %r11
     jmp *(%r11)
     .balign THUNK_SIZE, 0xcc
+.endm
+
+FUNCTION machine_thunks
+    .set slot, 0
+    .rept THUNK_COUNT
+    THUNK machine_thunk_slots+slot
     .set slot, slot + 8
     .endr
 END machine_thunks
+
+/* What a thunk is compared with and restored from. It is never run. */
+FUNCTION machine_thunk_pattern
+    THUNK machine_thunk_slots
+END machine_thunk_pattern
 
     .section .note.GNU-stack, "", @progbits

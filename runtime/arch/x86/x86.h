@@ -20,6 +20,7 @@
 
 #define THUNK_COUNT 8192
 #define THUNK_SIZE 32
+#define THUNK_DISTANCE 18 /* where a thunk has the distance to its slot */
 
 #ifndef __ASSEMBLER__
 #include <cpuid.h>
