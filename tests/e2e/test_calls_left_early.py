@@ -12,7 +12,7 @@ from support.observation import parse_log, read_stats
 from support.paths import FIXTURES
 from support.snippets import LAUNCH, LOAD_KERNEL, driver_program, hook_library
 from support.swapping import save
-from support.traces import calls, totals
+from support.traces import calls, timeline, totals
 
 FILES = {"CUPATCH_LOG": "log", "CUPATCH_STATS": "stats.json", "CUPATCH_TRACE": "trace"}
 TOOLS = FILES | {"CUPATCH_GPU_TIME": 1, "CUPATCH_MEMORY_LIMIT": "1G"}
@@ -92,6 +92,15 @@ def test_it_may_leave_while_a_block_of_the_trace_is_put_away(tmp_path, way):
         report = cupatch("report", tmp_path / "trace", "--json")
         assert report.stderr == ""
         assert json.loads(report.stdout)["kernels"]["late"]["launches"] == LATER_ROUNDS
+
+
+@pytest.mark.parametrize("names", ["*", "cuLaunchKernel"])
+def test_a_call_ends_in_the_trace_at_whichever_instruction_it_is_left(tmp_path, names):
+    env = {"CUPATCH_TRACE": "trace", "CUPATCH_FILTER": names}
+    for _ in interruptions(tmp_path, "jump", env, [], 150):
+        assert totals(tmp_path / "trace")["processes"][0]["in_progress"] == []
+        *earlier, last = timeline(tmp_path / "trace", "cuda")
+        assert all(call["ts"] + call["dur"] <= last["ts"] for call in earlier)
 
 
 def test_a_record_that_was_half_written_does_not_spoil_a_recording_that_is_never_finished(tmp_path):
@@ -304,6 +313,17 @@ def test_work_inside_a_call_that_was_left_unnoticed_makes_the_recording_incomple
     result = run(app, env={"CUPATCH_RECORD": "rec"}, cwd=tmp_path)
     assert "cuLaunchKernel was called while its thread was inside another call" in result.stderr
     assert not recording(tmp_path)["complete"]
+
+
+def test_a_call_that_exit_left_stays_in_progress_though_exit_handlers_make_more(tmp_path):
+    before = """
+        static void last(void) { cuInit(0); }
+        static void end(void *unused) { exit(0); }
+    """
+    app = driver_program("atexit(last); cuLaunchHostFunc(NULL, end, NULL);", before=before)
+    run(patch(app, tmp_path), env=FILES, cwd=tmp_path)
+    (call,) = totals(tmp_path / "trace")["processes"][0]["in_progress"]
+    assert call["function"] == "cuLaunchHostFunc"
 
 
 @pytest.mark.parametrize("calls_at_exit", [False, True])

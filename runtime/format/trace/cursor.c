@@ -85,9 +85,17 @@ static bool ends_with_text(const struct trace_record *head)
 
 /* ---- Calls ---- */
 
-/* The record that ends the call just read, or NULL. */
-static const struct trace_return_record *find_return(struct trace_cursor *cursor, unsigned depth)
+struct call_end {
+    const struct trace_return_record *record; /* NULL if it has none */
+    bool left;
+    uint64_t left_at; /* in ticks */
+};
+
+/* How the call just read ended. Its own record may still follow one that says it was left. */
+static struct call_end find_end(struct trace_cursor *cursor, unsigned depth)
 {
+    struct call_end end = {0};
+    uint64_t base = cursor->base;
     struct trace_position *ahead = &cursor->ahead;
     ahead->at = cursor->position.at;
     ahead->end = cursor->position.end;
@@ -96,21 +104,26 @@ static const struct trace_return_record *find_return(struct trace_cursor *cursor
         bool ends = record->kind == TRACE_RECORD_RETURN || record->kind == TRACE_RECORD_UNWIND;
         bool starts = record->kind == TRACE_RECORD_CALL || record->kind == TRACE_RECORD_ENTER;
         if (ends && record->depth == depth && record->size >= sizeof(struct trace_return_record))
-            return (const struct trace_return_record *)record;
+            end.record = (const struct trace_return_record *)record;
         if ((ends || starts) && record->depth <= depth)
             break;
+        if (record->kind == TRACE_RECORD_THREAD
+            && record->size >= sizeof(struct trace_thread_record))
+            base = ((const struct trace_thread_record *)record)->base;
+        if (record->kind == TRACE_RECORD_LEFT && record->depth <= depth && !end.left)
+            end = (struct call_end){.left = true, .left_at = base + record->time};
     }
-    return NULL;
+    return end;
 }
 
-static bool take_launch(struct trace_cursor *cursor, struct trace_call *call)
+static bool take_launch(struct trace_cursor *cursor, struct trace_call *call, bool is_whole)
 {
     const struct trace_launch_part *part = (const struct trace_launch_part *)call->encoded.bytes;
     if (call->encoded.size < sizeof *part || !text_named(cursor, part->name, &call->kernel))
         return false;
     call->encoded.bytes += sizeof *part;
     call->encoded.size -= sizeof *part;
-    if (call->outcome == TRACE_IN_PROGRESS && call->encoded.size > 0)
+    if (!is_whole && call->encoded.size > 0)
         return true;
 
     cursor->launch = (struct cupatch_launch){
@@ -126,18 +139,22 @@ static bool take_launch(struct trace_cursor *cursor, struct trace_call *call)
     return true;
 }
 
-/* Completes a call from the record that ends it, if there is one. Its duration stays in ticks. */
-static void take_return(struct trace_cursor *cursor, struct trace_call *call)
+/* Completes a call from the record that ends it; false if there is none. Times stay in ticks. */
+static bool take_end(struct trace_cursor *cursor, struct trace_call *call, uint64_t start)
 {
-    const struct trace_return_record *end = find_return(cursor, call->depth);
-    call->encoded.result = end ? end->result : 0;
-    call->duration = end ? end->duration : 0;
-    call->outcome = TRACE_IN_PROGRESS;
-    if (end) {
-        call->outcome = end->head.kind == TRACE_RECORD_RETURN ? TRACE_RETURNED : TRACE_UNWOUND;
-        call->encoded.bytes = (const unsigned char *)(end + 1);
-        call->encoded.size = end->head.size - sizeof *end;
+    struct call_end end = find_end(cursor, call->depth);
+    if (!end.record) {
+        call->encoded.result = 0;
+        call->duration = end.left_at > start ? end.left_at - start : 0;
+        call->outcome = end.left ? TRACE_UNWOUND : TRACE_IN_PROGRESS;
+        return false;
     }
+    call->encoded.result = end.record->result;
+    call->duration = end.record->duration;
+    call->outcome = end.record->head.kind == TRACE_RECORD_RETURN ? TRACE_RETURNED : TRACE_UNWOUND;
+    call->encoded.bytes = (const unsigned char *)(end.record + 1);
+    call->encoded.size = end.record->head.size - sizeof *end.record;
+    return true;
 }
 
 static enum decoding decode_call(struct trace_cursor *cursor, const struct trace_record *head)
@@ -158,11 +175,11 @@ static enum decoding decode_call(struct trace_cursor *cursor, const struct trace
         .depth = head->depth,
         .outcome = described->flags & CUPATCH_UNKNOWN ? TRACE_UNTIMED : TRACE_RETURNED,
     };
-    if (head->kind == TRACE_RECORD_ENTER)
-        take_return(cursor, call);
-    if (described->flags & CUPATCH_LAUNCH && !take_launch(cursor, call))
+    bool is_whole =
+        head->kind == TRACE_RECORD_CALL || take_end(cursor, call, cursor->base + head->time);
+    if (described->flags & CUPATCH_LAUNCH && !take_launch(cursor, call, is_whole))
         return UNREADABLE;
-    if (call->outcome == TRACE_IN_PROGRESS && call->encoded.size > function->argument_bytes)
+    if (!is_whole && call->encoded.size > function->argument_bytes)
         call->encoded.size = function->argument_bytes;
     call->encoded.returned = call->outcome == TRACE_RETURNED;
 
@@ -271,7 +288,7 @@ static enum decoding decode_range(struct trace_cursor *cursor, const struct trac
 
 #define RANGE_SIZE (sizeof(struct trace_range_record) + 1)
 
-/* Return and unwind records have no row: they are read with the call that they end. */
+/* Return, unwind and left records have no row: they are read with the call that they end. */
 static const struct record_decoder {
     enum decoding (*decode)(struct trace_cursor *cursor, const struct trace_record *head);
     size_t least_size;

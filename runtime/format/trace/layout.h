@@ -131,6 +131,7 @@ enum trace_record_kind {
     TRACE_RECORD_END,
     TRACE_RECORD_MARK,
     TRACE_RECORD_NEW_THREAD, /* a head alone, after a thread's first thread record */
+    TRACE_RECORD_LEFT, /* a head alone: the thread has left its calls of this depth and deeper */
     TRACE_RECORD_KINDS,
 };
 

@@ -56,7 +56,8 @@ enum trace_outcome {
 /* A whole call. It comes at its start, and so before the calls that it made. */
 struct trace_call {
     /* For api_print_call and api/walk.h. The function's `id` is below TRACE_FUNCTION_LIMIT.
-     * `launch` is set for a launch that has ended, with the demangled name. */
+     * `launch` is set for a launch that has returned, and may be for another. Its name is
+     * demangled. */
     struct api_encoded_call encoded;
     const char *kernel; /* of a launch, even one in progress: mangled; else NULL */
     uint64_t duration;

@@ -25,12 +25,19 @@ static void stop(void)
     writer_close(writer);
 }
 
-/* The trace has no more calls open than there are around this one. */
+/* The trace has no more calls open than there are around this one. A record says so, since this
+ * one gets no end of its own if the tool was in the middle of a step. After exit it stays in
+ * progress. */
 static void call_left(const struct cupatch_call *call)
 {
     struct thread_writer *writer = own_writer;
     if (writer && writer->depth > call->depth)
         writer->depth = (uint8_t)call->depth;
+    if (writer && call->flags & CUPATCH_UNWOUND && writer_open()) {
+        struct trace_record record = {0};
+        writer_add(writer, TRACE_RECORD_LEFT, &record, sizeof record, trace_clock_ticks());
+        writer_close(writer);
+    }
 }
 
 static void after_fork(void)
