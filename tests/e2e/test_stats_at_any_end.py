@@ -140,9 +140,19 @@ PARENT = """
         return child;
     }
     #define UNTIL_IT_ENDS(child) waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT)
+    #define THIRD(waits) start(argv[1], "3", waits)
+    /* The program stops itself before its first call. */
+    #define UNTIL_LOADED(child) waitpid(child, 0, WUNTRACED)
+    #define PAUSING start(argv[1], "2 pause", 0)
     #define FIRST(waits) start(argv[1], "1", waits)
     #define SECOND(waits) start(argv[1], "2", waits)
 """
+CHILD = """
+    if (strstr(argv[1], "pause")) raise(SIGSTOP);
+    for (int i = atoi(argv[1]); i > 0; i--) cuInit(0);
+"""
+# The second has stepped aside for the first, and only the first has been waited for.
+POOL = "int a = FIRST(0); UNTIL_IT_ENDS(a); UNTIL_IT_ENDS(SECOND(0)); waitpid(a, 0, 0);"
 
 
 @pytest.mark.parametrize("setting", ["CUPATCH_LOG", "CUPATCH_STATS"])
@@ -151,6 +161,13 @@ PARENT = """
     [
         ("FIRST(1); waitpid(SECOND(0), 0, 0); close(gate[1]);", [1, 2]),
         ("UNTIL_IT_ENDS(FIRST(0)); UNTIL_IT_ENDS(SECOND(0));", [1, 2]),
+        (
+            "int a = FIRST(0); UNTIL_IT_ENDS(a); int b = PAUSING; UNTIL_LOADED(b);"
+            "waitpid(a, 0, 0); kill(b, SIGCONT);",
+            [1, 2],
+        ),
+        (f"{POOL} UNTIL_IT_ENDS(THIRD(0));", [1, 2, 3]),
+        (f"{POOL} wait(0); THIRD(0);", [2, 3]),
         ("waitpid(FIRST(0), 0, 0); SECOND(0);", [2]),
         ('waitpid(FIRST(0), 0, 0); execl(argv[1], argv[1], "2", NULL);', [2]),
     ],
@@ -160,7 +177,7 @@ def test_only_a_run_that_follows_another_replaces_its_file(tmp_path, setting, st
         os.setxattr(tmp_path, "user.probe", b"")
     except OSError:
         pytest.skip("needs extended attributes")
-    app = patch(driver_program("for (int i = atoi(argv[1]); i > 0; i--) cuInit(0);"), tmp_path)
+    app = patch(driver_program(CHILD), tmp_path)
     parent = driver_program(f"if (pipe(gate)) abort(); {steps} while (wait(0) > 0);", before=PARENT)
     run(parent, app, env={setting: tmp_path / "out/f.json"})
 

@@ -78,7 +78,9 @@ bool claim_init(struct claim *claim, const char *value, bool mapped, struct erro
     output_name_anchor(&claim->pattern, value);
     output_name_expand(&path, buffer_text(&claim->pattern));
     buffer_puts(&claim->first_path, buffer_text(&path));
-    stat(buffer_text(&path), &claim->first_status);
+    claim->first_in_use = stat(buffer_text(&path), &claim->first_status) == 0
+                       && S_ISREG(claim->first_status.st_mode)
+                       && writer_is_of_this_job(buffer_text(&path));
 
     /* eaccess knows nothing of capabilities. */
     bool usable = (path.size > 0 && !path.failed && (privileged() || could_be_written(path.data)))
@@ -98,13 +100,14 @@ static mode_t mode_for(const struct claim *claim)
     return claim->owner_only ? 0600 : privileged() ? 0644 : 0666;
 }
 
-/* By a process of the same job, then, though that may have ended: a quicker rank, an earlier
- * worker, a daemon's parent. */
-static bool was_written_meanwhile(const struct claim *claim, const struct stat *now)
+/* Whether it was in use when this process started, or has been written since. A process of the
+ * same job did that, though it may have ended: a quicker rank, an earlier worker, a daemon's
+ * parent. */
+static bool was_used_meanwhile(const struct claim *claim, const struct stat *now)
 {
     const struct stat *before = &claim->first_status;
     return strcmp(claim->path.data, buffer_text(&claim->first_path)) == 0
-        && (now->st_ino != before->st_ino || now->st_size != before->st_size
+        && (claim->first_in_use || now->st_ino != before->st_ino || now->st_size != before->st_size
             || memcmp(&now->st_mtim, &before->st_mtim, sizeof now->st_mtim) != 0);
 }
 
@@ -117,7 +120,7 @@ static bool take_over(const struct claim *claim, bool is_new)
     int fd = claim->fd;
     if ((flock(fd, LOCK_EX | LOCK_NB) != 0 && (errno == EWOULDBLOCK || !is_new))
         || (fstat(fd, &now) == 0 && now.st_size > 0
-            && (was_written_meanwhile(claim, &now) || writer_is_of_this_job(fd)))) {
+            && (was_used_meanwhile(claim, &now) || writer_is_of_this_job(claim->path.data)))) {
         errno = EBUSY;
         return false;
     }
@@ -177,9 +180,7 @@ static bool with_due_rights(bool (*open_it)(struct claim *claim), struct claim *
 
 static void add_before_extension(struct buffer *path, const char *pattern)
 {
-    const char *name = basename(buffer_text(path));
-    const char *dot = strrchr(name, '.');
-    size_t stem = dot && dot != name ? (size_t)(dot - path->data) : path->size;
+    size_t stem = (size_t)(writer_extension(buffer_text(path)) - buffer_text(path));
 
     struct buffer longer = {0};
     buffer_append(&longer, path->data, stem);
@@ -219,7 +220,9 @@ static void rename_for(struct claim *claim, int renames)
 {
     char now[32];
     snprintf(now, sizeof now, ".%020" PRIu64, clock_nanoseconds());
-    add_before_extension(&claim->path, renames == 0 ? ".%h.%p" : renames == 1 ? ".next" : now);
+    add_before_extension(&claim->path, renames == 0   ? WRITER_ASIDE "%p"
+                                       : renames == 1 ? ".next"
+                                                      : now);
 }
 
 bool claim_take(struct claim *claim)

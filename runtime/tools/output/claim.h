@@ -22,6 +22,7 @@ struct claim {
     ino_t inode;
     struct buffer first_path; /* the name at start-up, and what was there */
     struct stat first_status;
+    bool first_in_use;
 };
 
 /* Checks that the file could be made, and makes nothing. The error does not name the setting. */

@@ -1,5 +1,6 @@
 #include "tools/output/writer.h"
 
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "settings/settings.h"
 
 #define WRITER_ATTRIBUTE "user.cupatch.writer" /* its process id and start time */
@@ -72,10 +74,10 @@ static struct signature own_parent(void)
     return parent;
 }
 
-static struct signature get(int fd, const char *attribute)
+static struct signature get(const char *path, const char *attribute)
 {
     struct signature value = {""};
-    fgetxattr(fd, attribute, value.text, sizeof value.text - 1);
+    getxattr(path, attribute, value.text, sizeof value.text - 1);
     return value;
 }
 
@@ -84,9 +86,9 @@ static void set(int fd, const char *attribute, const char *text)
     fsetxattr(fd, attribute, text, strlen(text), 0);
 }
 
-static struct moment get_moment(int fd, const char *attribute)
+static struct moment get_moment(const char *path, const char *attribute)
 {
-    struct signature value = get(fd, attribute);
+    struct signature value = get(path, attribute);
     char *rest = NULL;
     long process = strtol(value.text, &rest, 10);
     return (struct moment){process, strtoull(rest, NULL, 10)};
@@ -108,24 +110,78 @@ void writer_sign(int fd)
     set_moment(fd, UNTIL_ATTRIBUTE, now());
 }
 
-/* A parent that runs its children in turn waits for each before it starts the next. The parents
- * must be one, since a shell may run a program and then exec another. */
-bool writer_is_of_this_job(int fd)
+const char *writer_extension(const char *path)
+{
+    const char *name = basename(path);
+    const char *dot = strrchr(name, '.');
+    return dot && dot != name ? dot : name + strlen(name);
+}
+
+static bool remains(struct moment process)
+{
+    return birth_of(process.process).ticks == process.ticks;
+}
+
+/* A parent that runs its children in turn waits for each before it starts the next. */
+static bool ran_beside(const char *path, struct moment self)
+{
+    struct moment writer = get_moment(path, WRITER_ATTRIBUTE);
+    struct moment until = get_moment(path, UNTIL_ATTRIBUTE);
+    return writer.ticks != 0
+        && (self.ticks < until.ticks || (self.ticks == until.ticks && self.process <= until.process)
+            || remains(writer));
+}
+
+static bool has_parent(const char *path, const struct signature *parent)
+{
+    return strcmp(get(path, PARENT_ATTRIBUTE).text, parent->text) == 0;
+}
+
+/* In a pool of workers, the first has gone by the time that a later one starts. Those that found
+ * its file in use link the two. */
+static bool sibling_stepped_aside(const char *wanted, const struct signature *parent,
+                                  struct moment self)
+{
+    const char *name = basename(wanted);
+    size_t folder_size = (size_t)(name - wanted);
+    struct buffer path = {0};
+    buffer_append(&path, wanted, folder_size);
+    struct buffer stem = {0};
+    const char *extension = writer_extension(name);
+    buffer_append(&stem, name, (size_t)(extension - name));
+    output_name_expand(&stem, WRITER_ASIDE);
+    DIR *folder = opendir(buffer_text(&path));
+    bool found = false;
+    for (const struct dirent *entry = NULL; folder && !found && (entry = readdir(folder));) {
+        if (!text_starts_with(entry->d_name, buffer_text(&stem))
+            || !text_ends_with(entry->d_name, extension))
+            continue;
+        buffer_truncate(&path, folder_size);
+        buffer_puts(&path, entry->d_name);
+        found = has_parent(buffer_text(&path), parent) && ran_beside(buffer_text(&path), self);
+    }
+    if (folder)
+        closedir(folder);
+    buffer_free(&stem);
+    buffer_free(&path);
+    return found;
+}
+
+/* The parents must be one, since a shell may run a program and then exec another. */
+bool writer_is_of_this_job(const char *path)
 {
     const char *rank = output_name_rank();
-    struct signature writers_rank = get(fd, RANK_ATTRIBUTE);
+    struct signature writers_rank = get(path, RANK_ATTRIBUTE);
     if (rank && *writers_rank.text && strcmp(writers_rank.text, rank) != 0)
         return true;
 
-    struct moment writer = get_moment(fd, WRITER_ATTRIBUTE);
-    struct moment until = get_moment(fd, UNTIL_ATTRIBUTE);
+    struct moment writer = get_moment(path, WRITER_ATTRIBUTE);
     struct moment self = birth_of(getpid());
     if (writer.ticks == 0 || self.ticks == 0)
         return false;
-    bool remains = birth_of(writer.process).ticks == writer.ticks;
-    bool overlapped =
-        self.ticks < until.ticks || (self.ticks == until.ticks && self.process <= until.process);
-    return (remains && writer.process == self.process)
-        || ((remains || overlapped)
-            && strcmp(get(fd, PARENT_ATTRIBUTE).text, own_parent().text) == 0);
+    if (writer.process == self.process && writer.ticks == self.ticks)
+        return true;
+    struct signature parent = own_parent();
+    return has_parent(path, &parent)
+        && (ran_beside(path, self) || sibling_stepped_aside(path, &parent, self));
 }

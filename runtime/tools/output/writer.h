@@ -10,7 +10,15 @@
 /* Marks the file as this process's, up to this moment. */
 void writer_sign(int fd);
 
-/* Whether it was this process before an exec, another rank, or a sibling that ran beside it. */
-bool writer_is_of_this_job(int fd);
+/* A process that finds a file in use puts this, and its id, before the name's extension. */
+#define WRITER_ASIDE ".%h."
+
+/* The end of the path, if it has none. */
+const char *writer_extension(const char *path);
+
+/* Whether it was this process before an exec, or another rank; or a sibling, if that or another who
+ * wanted the name ran beside this process. Once the parent has waited for a sibling, nothing tells
+ * when it did, so ask early too. `path` is absolute. */
+bool writer_is_of_this_job(const char *path);
 
 #endif
