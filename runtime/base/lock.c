@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/namespace.h"
 
 #define NS_PER_SECOND 1000000000U
 #define LONGEST_SLEEP_NS (NS_PER_SECOND / 10)
@@ -116,5 +117,5 @@ void global_lock_abandon(void)
 
 void global_lock_guard_fork(void)
 {
-    pthread_atfork(global_lock, global_unlock, global_unlock);
+    namespace_at_fork(global_lock, global_unlock, global_unlock);
 }

@@ -1,7 +1,9 @@
 #include "base/namespace.h"
 
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -55,4 +57,36 @@ void *namespace_keep(void *library)
     if (stub)
         dlclose(stub);
     return library;
+}
+
+void *namespace_reserve(size_t size)
+{
+    void *room = NULL;
+    if (namespace_is_apart() && !namespace_keep(stub_library_with_room(size, &room)))
+        dlerror();
+    return room;
+}
+
+/* The program's __cxa_finalize, which drops the fork handlers of an owner. Its address is ours. */
+static void (*finalize)(void *owner);
+
+void namespace_at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void))
+{
+    pthread_atfork(prepare, parent, child);
+    void *libc =
+        namespace_is_apart() ? dlmopen(LM_ID_BASE, LIBC_SO, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!libc)
+        return;
+    int (*add)(void (*)(void), void (*)(void), void (*)(void), void *owner) =
+        dlsym(libc, "__register_atfork");
+    finalize = dlsym(libc, "__cxa_finalize");
+    if (add && finalize)
+        add(prepare, parent, child, &finalize);
+    dlclose(libc);
+}
+
+__attribute__((destructor(101))) static void drop_fork_handlers(void)
+{
+    if (finalize)
+        finalize(&finalize);
 }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <link.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -19,7 +20,7 @@ extern const Elf64_Ehdr __ehdr_start; /* NOLINT: the linker's name for this libr
 /* The start of the file. The symbols, their one hash chain and the strings follow. */
 struct stub_library {
     Elf64_Ehdr header;
-    Elf64_Phdr segments[3];
+    Elf64_Phdr segments[4]; /* the last is the room, if any */
     Elf64_Dyn dynamic[STUB_TAGS + STUB_LIBRARY_MAX_NEEDED + 1];
 };
 
@@ -90,13 +91,10 @@ static void build_stub_library(struct buffer *file, const struct buffer *strings
     memcpy(start->dynamic + STUB_TAGS, needs, sizeof needs);
 }
 
-/* The descriptor stays open: the loader knows the stub by that name, and a debugger opens
- * it. */
-void *stub_library_open(const struct buffer *strings, size_t needed, struct error *error)
+/* The descriptor stays open: the loader knows the stub by that name, and a debugger opens it. Frees
+ * `file`. */
+static void *open_file(struct buffer file, struct error *error)
 {
-    struct buffer file = {.failed = strings->failed};
-    if (!file.failed)
-        build_stub_library(&file, strings, needed);
     int fd = fd_move_aside((int)syscall(SYS_memfd_create, "cupatch", MEMFD_CLOSE_ON_EXEC));
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fd);
@@ -109,5 +107,30 @@ void *stub_library_open(const struct buffer *strings, size_t needed, struct erro
     if (!opened && fd >= 0)
         close(fd);
     buffer_free(&file);
+    return opened;
+}
+
+void *stub_library_open(const struct buffer *strings, size_t needed, struct error *error)
+{
+    struct buffer file = {.failed = strings->failed};
+    if (!file.failed)
+        build_stub_library(&file, strings, needed);
+    return open_file(file, error);
+}
+
+void *stub_library_with_room(size_t size, void **room)
+{
+    struct buffer file = {0};
+    struct error unused;
+    size_t page_size = (size_t)getpagesize();
+    build_stub_library(&file, &(struct buffer){.data = "", .size = 1}, 0);
+    if (!file.failed)
+        ((struct stub_library *)file.data)->segments[3] = (Elf64_Phdr){
+            .p_type = PT_LOAD, .p_vaddr = page_size, .p_memsz = size, .p_align = page_size};
+
+    void *opened = open_file(file, &unused);
+    struct link_map *map = NULL;
+    *room = opened && dlinfo(opened, RTLD_DI_LINKMAP, &map) == 0 ? (void *)(map->l_addr + page_size)
+                                                                 : NULL;
     return opened;
 }

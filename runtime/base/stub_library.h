@@ -10,4 +10,7 @@
  * dlopen's handle, or NULL. */
 void *stub_library_open(const struct buffer *strings, size_t needed, struct error *error);
 
+/* One that only holds `size` bytes of address space, at `*room`. Both are NULL on failure. */
+void *stub_library_with_room(size_t size, void **room);
+
 #endif

@@ -1,7 +1,6 @@
 /* The model's observer: the last built-in one before CUDA. It hands each call on by its meaning. */
-#include <pthread.h>
-
 #include "api/table.h"
+#include "base/namespace.h"
 #include "dispatch/binding.h"
 #include "dispatch/layers.h"
 #include "model/internal.h"
@@ -160,7 +159,7 @@ static void after_fork(void)
 bool model_start(const struct tool *const tools[TOOL_COUNT], model_resolver *resolve)
 {
     resolver = resolve;
-    pthread_atfork(NULL, NULL, after_fork);
+    namespace_at_fork(NULL, NULL, after_fork);
     global_lock();
     bindings_before_driver(model_find_driver);
     bool added = tools_observe(tools) && observe(name_calls) && observe(doubt_calls)

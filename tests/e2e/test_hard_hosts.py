@@ -238,12 +238,18 @@ def test_a_device_allocator_is_compiled_on_the_smallest_stack(patched, tmp_path)
 
 # The loader has room for 15 namespaces at most.
 ROUNDS = 20
-NOTHING_LEFT = "0 descriptors more, key kept\n"
+NOTHING_LEFT = "0 descriptors more, 0 mappings, key kept\n"
 
 
 @every_tool
 def test_a_namespace_is_gone_once_it_is_closed(tool, patched, tmp_path):
     assert work_with(tool, tmp_path, patched, "rounds", ROUNDS, calls=2 * ROUNDS) == NOTHING_LEFT
+
+
+@pytest.mark.parametrize("tool", ["idle", "log", "stats", "trace", "hook"])
+def test_a_child_of_the_program_has_files_of_its_own_for_a_namespace(tool, patched, tmp_path):
+    work_with(tool, tmp_path, patched, "fork", calls=3)
+    assert len(list(tmp_path.iterdir())) == (0 if tool in ("idle", "hook") else 2)
 
 
 def test_hundreds_of_namespaces_each_get_their_stats(patched, tmp_path):

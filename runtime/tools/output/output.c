@@ -14,6 +14,7 @@
 #include "base/lock.h"
 #include "base/signals.h"
 #include "settings/settings.h"
+#include "tools/output/mapping.h"
 
 /* Grows with every child that has been waited for. */
 static long children_so_far(void)
@@ -43,6 +44,7 @@ bool output_init(struct output *output, enum setting setting, const char *value,
 bool output_init_mapped(struct output *output, enum setting setting, const char *value,
                         struct error *error)
 {
+    mapping_prepare();
     return init(output, setting, value, true, error);
 }
 

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "tools/output/mapping.h"
 #include "tools/output/output.h"
 #include "tools/record/recorder.h"
 
@@ -48,9 +48,7 @@ static bool start(void)
     free(zeros);
     if (!has_room)
         return false;
-    void *live =
-        mmap(NULL, RECORDING_LIVE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, output.file.fd, 0);
-    file.live = live == MAP_FAILED ? NULL : live;
+    file.live = mapping_new(NULL, RECORDING_LIVE_SIZE, MAP_SHARED, output.file.fd, 0);
     return file.live && recording_start(&file.writer, write_at, &output, file.live);
 }
 
@@ -78,7 +76,7 @@ void file_finish(void)
 void file_after_fork(void)
 {
     if (file.live)
-        munmap(file.live, RECORDING_LIVE_SIZE);
+        mapping_free(file.live, RECORDING_LIVE_SIZE);
     memset(&file, 0, sizeof file);
     output_after_fork(&output);
 }

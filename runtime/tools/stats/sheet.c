@@ -2,13 +2,13 @@
 
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/lock.h"
 #include "base/privilege.h"
 #include "base/signals.h"
 #include "format/saved_source/saved_source.h"
+#include "tools/output/mapping.h"
 
 #define LEAST_ROOM 256
 
@@ -81,8 +81,7 @@ static void place_cells(struct tally *tally, char *base)
 
 static void *map(void *address, size_t size, int flags, int fd)
 {
-    void *mapped = mmap(address, size, PROT_READ | PROT_WRITE, flags, fd, 0);
-    return mapped == MAP_FAILED ? NULL : mapped;
+    return mapping_new(address, size, flags, fd, 0);
 }
 
 /* Threads may still be about to store into the text. From now on that does not reach the file. */
@@ -172,6 +171,7 @@ void sheet_init(struct output *given, bool json)
     output = given;
     output->file.mapped = true;
     as_json = json;
+    mapping_prepare();
 }
 
 void sheet_open(void)
@@ -261,6 +261,6 @@ void sheet_after_fork(void)
 {
     cut_off_text();
     if (sheet.pin)
-        munmap(sheet.pin, 1);
+        mapping_free(sheet.pin, 1);
     memset(&sheet, 0, sizeof sheet);
 }

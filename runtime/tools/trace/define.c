@@ -143,6 +143,5 @@ uint16_t define_function(const struct cupatch_function *function)
 
 void define_after_fork(void)
 {
-    map_free(&defined.numbers);
     defined = (struct definitions){.block = NULL};
 }

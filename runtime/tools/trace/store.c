@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "api/filter.h"
 #include "base/text.h"
 #include "settings/settings.h"
+#include "tools/output/mapping.h"
 #include "tools/output/output.h"
 
 /* Address space, not memory. A process that fills it claims its file. */
@@ -56,10 +56,9 @@ static bool stop(void)
 /* A forked child must not write here, nor keep the file locked. */
 static void *map(void *address, size_t size, int flags, int fd, uint64_t offset)
 {
-    void *mapped = mmap(address, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)offset);
-    if (mapped == MAP_FAILED)
-        return NULL;
-    madvise(mapped, size, MADV_DONTFORK);
+    void *mapped = mapping_new(address, size, flags, fd, offset);
+    if (mapped)
+        mapping_keep_from_children(mapped, size);
     return mapped;
 }
 
@@ -114,7 +113,7 @@ static void move_to_file(void)
         stop();
         return;
     }
-    munmap(image + store.end, IMAGE_SIZE - store.end);
+    mapping_free(image + store.end, IMAGE_SIZE - store.end);
     store_state = STORE_IN_FILE;
 }
 
@@ -281,7 +280,6 @@ void store_finish(bool is_whole)
 void store_after_fork(void)
 {
     output_after_fork(&output);
-    array_free(&store.copies);
     store = (struct store){0};
     store_state = STORE_IN_MEMORY;
     trace_clock_start();
