@@ -117,3 +117,10 @@ def test_nor_is_it_stored(tmp_path, form):
 def test_the_rank_of_a_launcher_inside_slurm_names_the_file(app, tmp_path, name):
     said(app, tmp_path, CUPATCH_LOG="%r.log", SLURM_PROCID="3", **{name: "7"})
     assert [file.name for file in tmp_path.iterdir()] == ["7.log"]
+
+
+@pytest.mark.parametrize("pattern", ["cuinit", "cuMemAloc", "Malloc", "cuInit;cuMemAlloc", "!"])
+def test_a_pattern_that_is_plainly_wrong_stops_the_program(app, tmp_path, pattern):
+    env = {"CUPATCH_LOG": "log", "CUPATCH_FILTER": pattern}
+    (line,) = run(app, env=env, cwd=tmp_path, status=2).stderr.splitlines()
+    assert f"'{pattern}'" in line
