@@ -1,0 +1,23 @@
+"""Random programs on a GPU replay equal, and differ when one kernel is changed.
+
+GENERATED_PROGRAMS says how many to try.
+"""
+
+import os
+
+import pytest
+
+from support import patch
+from support.generated import Trial, assert_holds, generator
+
+COUNT = int(os.environ.get("GENERATED_PROGRAMS", "16"))
+
+
+@pytest.fixture(scope="module")
+def patched(tmp_path_factory):
+    return patch(generator(on_gpu=True), tmp_path_factory.mktemp("generator"))
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_generated_program_replays_equal_unless_a_kernel_is_wrong(seed, patched, tmp_path):
+    assert_holds(Trial(seed, on_gpu=True, changes=1, timeout=120), patched, tmp_path)
