@@ -21,7 +21,7 @@ static const struct option_row {
     [OPTION_IMPORTS_ONLY] = {"imports-only", 0, NULL, false, "leave every byte of code as it is"},
     [OPTION_FILE] = {"file", 0, "PATH", true, "also compare a file that the program writes"},
     [OPTION_IGNORE] = {"ignore", 0, "REGEX", true, "drop the lines that match, such as timings"},
-    [OPTION_TIMEOUT] = {"timeout", 0, "TIME", false, "for each run; 10min by default, 0 for none"},
+    [OPTION_TIMEOUT] = {"timeout", 0, "TIME", false, "give up after that long; 0 for never"},
     [OPTION_MIN_CALLS] = {"min-calls", 0, "N", false, "fail if fewer calls are intercepted"},
     [OPTION_FILTER] = {"filter", 0, "PATTERNS", false, "only these calls: cudaMem*,!cudaMemset*"},
     [OPTION_FROM] = {"from", 0, "TIME", false, "skip what ends before this time: 1.5s, 200ms"},

@@ -1,4 +1,6 @@
 /* replay and extract: a helper program does their work, since it must own its address space. */
+#include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "cli/internal.h"
@@ -6,10 +8,11 @@
 #include "replay/request.h"
 
 static const enum option_id option_of_word[REPLAY_WORD_COUNT] = {
-    [REPLAY_LIST] = OPTION_LIST,     [REPLAY_JSON] = OPTION_JSON,
-    [REPLAY_KERNEL] = OPTION_KERNEL, [REPLAY_REPEAT] = OPTION_REPEAT,
-    [REPLAY_LAUNCH] = OPTION_LAUNCH, [REPLAY_TOLERANCE] = OPTION_TOLERANCE,
-    [REPLAY_OUTPUT] = OPTION_OUTPUT, [REPLAY_MIN_READBACKS] = OPTION_MIN_READBACKS,
+    [REPLAY_LIST] = OPTION_LIST,       [REPLAY_JSON] = OPTION_JSON,
+    [REPLAY_KERNEL] = OPTION_KERNEL,   [REPLAY_REPEAT] = OPTION_REPEAT,
+    [REPLAY_LAUNCH] = OPTION_LAUNCH,   [REPLAY_TOLERANCE] = OPTION_TOLERANCE,
+    [REPLAY_OUTPUT] = OPTION_OUTPUT,   [REPLAY_MIN_READBACKS] = OPTION_MIN_READBACKS,
+    [REPLAY_TIMEOUT] = OPTION_TIMEOUT,
 };
 
 static enum exit_status start_helper(const struct arguments *arguments)
@@ -21,9 +24,15 @@ static enum exit_status start_helper(const struct arguments *arguments)
         bool is_flag = word == REPLAY_LIST || word == REPLAY_JSON;
         words[word] = !value ? "" : (is_flag ? "1" : value);
     }
-    execv(helper.text, (char *const *)words);
 
     struct error error;
+    uint64_t timeout = 0;
+    char digits[sizeof "18446744073709551615"];
+    if (!duration_option(arguments, OPTION_TIMEOUT, "--timeout", &timeout, &error))
+        return print_refusal(&error);
+    snprintf(digits, sizeof digits, "%" PRIu64, timeout);
+    words[REPLAY_TIMEOUT] = *words[REPLAY_TIMEOUT] ? digits : "";
+    execv(helper.text, (char *const *)words);
     error_format(&error, "%s: %m; install cupatch again", helper.text);
     return print_refusal(&error);
 }
@@ -42,11 +51,11 @@ static enum exit_status run_extract(const struct arguments *arguments)
 const struct command replay_command = {
     .name = "replay",
     .usage = "replay RECORDING [--list] [--kernel FILE] [--repeat N] [--tolerance T]\n"
-             "                    [--min-readbacks N] [--json]",
+             "                    [--min-readbacks N] [--timeout TIME] [--json]",
     .summary = "Runs a recording on the GPU, and compares its results.",
     .options = OPTION_BIT(OPTION_LIST) | OPTION_BIT(OPTION_KERNEL) | OPTION_BIT(OPTION_REPEAT)
              | OPTION_BIT(OPTION_TOLERANCE) | OPTION_BIT(OPTION_MIN_READBACKS)
-             | OPTION_BIT(OPTION_JSON),
+             | OPTION_BIT(OPTION_TIMEOUT) | OPTION_BIT(OPTION_JSON),
     .min_operands = 1,
     .max_operands = 1,
     .run = start_helper,
@@ -54,9 +63,10 @@ const struct command replay_command = {
 
 const struct command extract_command = {
     .name = "extract",
-    .usage = "extract RECORDING --launch N -o OUT [--tolerance T]",
+    .usage = "extract RECORDING --launch N -o OUT [--tolerance T] [--timeout TIME]",
     .summary = "Writes a recording of one launch, with its memory and its result.",
-    .options = OPTION_BIT(OPTION_LAUNCH) | OPTION_BIT(OPTION_OUTPUT) | OPTION_BIT(OPTION_TOLERANCE),
+    .options = OPTION_BIT(OPTION_LAUNCH) | OPTION_BIT(OPTION_OUTPUT) | OPTION_BIT(OPTION_TOLERANCE)
+             | OPTION_BIT(OPTION_TIMEOUT),
     .min_operands = 1,
     .max_operands = 1,
     .run = run_extract,

@@ -11,7 +11,7 @@ struct relocation {
 
 static struct ARRAY(struct relocation) reservations; /* sorted */
 static void *variables;                              /* a tree of struct relocation */
-static struct map conditional_handles;
+static struct map handles;
 
 /* The lowest and the highest word that may have to be changed. */
 static uint64_t lowest = UINT64_MAX, highest;
@@ -104,12 +104,12 @@ bool addresses_add_handle(uint64_t recorded, uint64_t actual)
 {
     if (actual != recorded)
         note_moved((struct range){recorded, 0});
-    return !recorded || map_put(&conditional_handles, recorded, (void *)actual);
+    return !recorded || map_put(&handles, recorded, (void *)actual);
 }
 
 void addresses_remove_handles(void)
 {
-    map_free(&conditional_handles);
+    map_free(&handles);
 }
 
 /* `found` is NULL, or holds the start of the range. */
@@ -142,8 +142,8 @@ static uint64_t moved_to(uint64_t address)
 /* A pointer to the end of a variable moves with it, unless another starts there. */
 static uint64_t translated(uint64_t word)
 {
-    uint64_t actual = moved_to(word);
-    if (actual || (actual = (uintptr_t)map_get(&conditional_handles, word)))
+    uint64_t actual = (uintptr_t)map_get(&handles, word);
+    if (actual || (actual = moved_to(word)))
         return actual;
     actual = moved_to(word - 1);
     return actual ? actual + 1 : word;

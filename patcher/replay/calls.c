@@ -1,7 +1,7 @@
 /* Each pointer that the driver gets is to a fresh copy, as long as the description demands; each
  * handle is one that the driver gave for that type; and each address lies in the recording's
  * memory. */
-#include "replay/internal.h"
+#include "replay/order.h"
 
 #include <string.h>
 
@@ -43,7 +43,8 @@ static bool translate_handle(struct replayed_call *call, const struct argument_r
     if (ref->output) {
         array_push(&call->outputs, {*ref, .recorded = recorded});
     } else if (ref_is(ref, "CUcontext")) {
-        actual = recorded ? call->replay->context : NULL;
+        const struct replay_context *context = context_find(call->replay, recorded);
+        actual = recorded ? (context ? context : call->replay->context)->handle : NULL;
     } else if (ref_is(ref, "CUfunction")) {
         const struct replayed_kernel *kernel = kernel_for(call->replay, recorded);
         found = kernel != NULL;
@@ -209,6 +210,15 @@ static bool bind_list(struct replayed_call *call, const struct handle_output *ou
     return true;
 }
 
+static bool is_given_to_kernels(const struct argument_ref *ref, void *actual)
+{
+    uint64_t flags = 0;
+    return ref_is(ref, "CUgraphConditionalHandle")
+        || (strcmp(ref->value.type->name, "CUgraphExec") == 0
+            && drive(cuGraphExecGetFlags, actual, &flags) == 0
+            && flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
+}
+
 /* An array that is asked for is a level or a plane of the call's second argument. */
 static bool bind_outputs(struct replayed_call *call, const struct cupatch_function *function,
                          uint64_t *arguments)
@@ -218,7 +228,7 @@ static bool bind_outputs(struct replayed_call *call, const struct cupatch_functi
         void *actual = (void *)field_number(ref->value);
         if (ref_is(ref, "CUarray") && meaning_of(function) == MEANING_ASKS)
             handle_add_part((struct field){function->parameters[1].type, &arguments[1]}, actual);
-        if (ref_is(ref, "CUgraphConditionalHandle")
+        if (ref->role == REF_HANDLE && is_given_to_kernels(ref, actual)
             && !addresses_add_handle(output->recorded, (uintptr_t)actual))
             return error_set(call->error, "out of memory");
         if (ref->role == REF_LENT
@@ -263,7 +273,8 @@ static bool make_call(struct replayed_call *call, const struct cupatch_function 
     }
     if (has_trait(function, TRAIT_DESTROYS))
         handle_release(function->parameters->type->name, call->record->call.arguments[0]);
-    /* One context stands for all, and the driver refuses to set a heap that has been used. */
+    /* In a file that names no contexts, one stands for all. The driver refuses to set a heap that
+     * has been used. */
     size_t limit = 0;
     if (meaning == MEANING_SETS_LIMIT && cuda.cuCtxGetLimit(&limit, (int)arguments[0]) == 0
         && limit == arguments[1])
@@ -273,29 +284,51 @@ static bool make_call(struct replayed_call *call, const struct cupatch_function 
     return call_until_same(call, function, arguments) && bind_outputs(call, function, arguments);
 }
 
-/* A recording names streams itself, so the plain function serves for its per-thread variant. */
-static const struct cupatch_function *function_of(const char *symbol)
+static uint64_t event_among(const struct cupatch_function *function, const uint64_t *arguments)
 {
-    static struct map known;
-    const struct cupatch_function *function = map_get(&known, (uintptr_t)symbol);
-    if (!function && (function = api_find_symbol(symbol, 0))) {
-        if (function->flags & CUPATCH_PER_THREAD) {
-            char *plain = strndup(symbol, strlen(symbol) - strlen("_ptsz"));
-            function = plain ? api_find_symbol(plain, 0) : NULL;
-            free(plain);
-        }
-        map_put(&known, (uintptr_t)symbol, (void *)function);
+    for (uint32_t i = 0; i < function->parameter_count; i++) {
+        const struct cupatch_type *type = function->parameters[i].type;
+        if (type->kind == CUPATCH_HANDLE && strcmp(type->name, "CUevent") == 0)
+            return arguments[i];
     }
-    return function;
+    return 0;
+}
+
+static bool is_captured(const struct replay *replay, uint64_t stream)
+{
+    int status = 0;
+    return stream && contexts_capture(replay)
+        && drive(cuStreamIsCapturing, handle_find("CUstream", stream), &status) == 0 && status;
+}
+
+/* Tells order.c what the call has sent, or waited for. */
+static bool note_order(struct replay *replay, const struct cupatch_function *function,
+                       const uint64_t *arguments)
+{
+    enum meaning meaning = meaning_of(function);
+    unsigned index = parameter_with(function, ROLE_STREAM);
+    uint64_t stream = index == NO_PARAMETER ? 0 : arguments[index];
+    uint64_t event = event_among(function, arguments);
+    bool of_event = has_trait(function, TRAIT_OF_EVENT);
+    if (meaning == MEANING_DESTROYS_STREAM)
+        order_forget_stream(arguments[0]);
+    else if (meaning == MEANING_WAITS)
+        order_wait_event(replay, event);
+    else if (of_event && (index == NO_PARAMETER || is_captured(replay, stream)))
+        order_forget_event(event);
+    else if (event && index != NO_PARAMETER && !is_captured(replay, stream))
+        return (of_event ? order_record_event : order_follow_event)(replay, event, stream);
+    else if (accesses_memory(function) && !is_captured(replay, stream))
+        return order_add_work(replay, stream, 0) && host_visible_after_work(replay);
+    return true;
 }
 
 bool play_call(struct replay *replay, const struct record *record)
 {
     const uint64_t *arguments = record->call.arguments;
     const char *symbol = index_name(replay->index, record->call.symbol);
-    const struct cupatch_function *function = function_of(symbol);
-    enum meaning meaning =
-        function && function->api == CUPATCH_DRIVER_API ? meaning_of(function) : MEANING_UNKNOWN;
+    const struct cupatch_function *function = index_function(replay->index, record);
+    enum meaning meaning = function ? meaning_of(function) : MEANING_UNKNOWN;
     if (meaning == MEANING_UNKNOWN
         || !has_trait(function, meaning == MEANING_WAITS ? TRAIT_OF_EVENT : TRAIT_REPLAYED))
         return error_set(replay->error, "%s cannot be replayed; use a newer cupatch", symbol);
@@ -304,8 +337,9 @@ bool play_call(struct replay *replay, const struct record *record)
         {translate, .context = &call}, replay, replay->error, .record = record};
     bool made = make_call(&call, function);
     call_free(&call);
-    replay->captures += (meaning == MEANING_BEGINS_CAPTURE) - (meaning == MEANING_ENDS_CAPTURE);
+    replay->context->captures +=
+        (meaning == MEANING_BEGINS_CAPTURE) - (meaning == MEANING_ENDS_CAPTURE);
     if (made && meaning == MEANING_UNMAPS)
         memory_unmapped((struct range){arguments[0], arguments[1]});
-    return made;
+    return made && note_order(replay, function, arguments);
 }

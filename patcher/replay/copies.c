@@ -1,9 +1,12 @@
 /* The host memory of a copy is always the replayer's own. */
-#include "replay/internal.h"
+#include "replay/order.h"
+
+#include <string.h>
 
 /* Data that waits for its RESULT. */
 struct readback {
     struct buffer data;
+    struct staging_buffer *staging; /* has the data in its place, while the copy may be under way */
     uint64_t address;
     struct launch_history before;
 };
@@ -58,7 +61,7 @@ static bool send(struct replay *replay, const struct copy *copy, char *host, voi
     return must(replay->error, cuMemcpyDtoDAsync_v2, to, from, copy->width, stream);
 }
 
-static bool load(struct replay *replay, const struct record *record, uint64_t size)
+bool load_data(struct replay *replay, const struct record *record, uint64_t size)
 {
     if (!recording_load(replay->reader, record, size, &replay->data, replay->error))
         return false;
@@ -69,9 +72,61 @@ static bool load(struct replay *replay, const struct record *record, uint64_t si
 /* The buffer is kept for the next readback, whose pages are then already there. */
 static void readback_free(struct replay *replay, struct readback *readback)
 {
+    if (readback->staging)
+        readback->staging->held = false;
     buffer_free(&replay->spare);
     replay->spare = readback->data;
     free(readback);
+}
+
+/* The stream may be waiting for work that the program has yet to send. */
+static bool read_later(struct replay *replay, struct readback *readback, const struct copy *copy,
+                       void *stream)
+{
+    if (!(readback->staging = staging_take(replay, copy_bytes(copy))))
+        return false;
+    readback->staging->held = true;
+    return send(replay, copy, readback->staging->bytes, stream)
+        && staging_sent(replay, readback->staging, stream);
+}
+
+static bool collect(struct replay *replay, struct readback *readback)
+{
+    struct staging_buffer *staging = readback->staging;
+    if (!staging)
+        return true;
+    if (!staging_wait(replay, staging))
+        return false;
+    memcpy(readback->data.data, staging->bytes, readback->data.size);
+    staging->held = false;
+    readback->staging = NULL;
+    return true;
+}
+
+bool readbacks_end_context(struct replay *replay, const struct replay_context *context)
+{
+    size_t cursor = 0;
+    for (struct readback *each = NULL; (each = map_next(&replay->readbacks, &cursor, NULL));) {
+        if (each->staging && each->staging->context == context && !collect(replay, each))
+            return false;
+    }
+    return true;
+}
+
+/* From pageable memory, the driver may wait for the stream before it returns. */
+static bool upload(struct replay *replay, const struct record *record, const struct copy *copy,
+                   void *stream)
+{
+    if (!load_data(replay, record, copy_bytes(copy)))
+        return false;
+    if (!(record->copy.flags & RECORD_PINNED))
+        return send(replay, copy, replay->data.data, stream)
+            && (!(record->copy.flags & RECORD_BLOCKING)
+                || must(replay->error, cuStreamSynchronize, stream));
+    struct staging_buffer *staging = staging_take(replay, replay->data.size);
+    return staging
+        && send(replay, copy, memcpy(staging->bytes, replay->data.data, replay->data.size), stream)
+        && staging_sent(replay, staging, stream);
 }
 
 static bool read_back(struct replay *replay, const struct record_copy *recorded,
@@ -81,11 +136,14 @@ static bool read_back(struct replay *replay, const struct record_copy *recorded,
         map_get(&replay->readbacks, recorded->readback) ? NULL : malloc(sizeof *readback);
     if (!readback)
         return recording_damaged(replay->error, "a readback comes twice");
-    *readback = (struct readback){replay->spare, recorded->from.place, replay->outcome->history};
+    *readback =
+        (struct readback){replay->spare, NULL, recorded->from.place, replay->outcome->history};
     replay->spare = (struct buffer){0};
     bool read = recording_make_room(&readback->data, copy_bytes(copy), replay->error)
-             && send(replay, copy, readback->data.data, stream)
-             && must(replay->error, cuStreamSynchronize, stream)
+             && (recorded->flags & RECORD_PINNED
+                     ? read_later(replay, readback, copy, stream)
+                     : send(replay, copy, readback->data.data, stream)
+                           && must(replay->error, cuStreamSynchronize, stream))
              && map_put(&replay->readbacks, recorded->readback, readback);
     if (!read)
         readback_free(replay, readback);
@@ -110,26 +168,22 @@ bool play_copy(struct replay *replay, const struct record *record)
         || !locate_side(replay, &copy, &recorded->to, &copy.to))
         return false;
     if (recorded->to.kind == SIDE_HOST)
-        return runs_now(replay, stream) && read_back(replay, recorded, &copy, stream);
-    if (recorded->from.kind != SIDE_HOST)
-        return send(replay, &copy, NULL, stream);
-    return runs_now(replay, stream) && load(replay, record, copy_bytes(&copy))
-        && send(replay, &copy, replay->data.data, stream)
-        && (!(recorded->flags & RECORD_BLOCKING)
-            || must(replay->error, cuStreamSynchronize, stream));
+        return runs_now(replay, stream) && read_back(replay, recorded, &copy, stream)
+            && order_add_work(replay, recorded->stream, 0);
+    bool sent = recorded->from.kind == SIDE_HOST
+                  ? runs_now(replay, stream) && upload(replay, record, &copy, stream)
+                  : send(replay, &copy, NULL, stream);
+    return sent
+        && (recorded->flags & RECORD_CAPTURED
+            || (order_add_work(replay, recorded->stream, 0) && host_visible_after_work(replay)));
 }
 
-static bool compare(struct replay *replay, const struct record *record,
-                    const struct readback *readback)
+void readback_judge(struct replay *replay, struct range range, const void *recorded,
+                    const void *replayed, const struct launch_history *before)
 {
     struct replay_outcome *outcome = replay->outcome;
-    size_t size = readback->data.size;
-    if (record->data.size != size)
-        return recording_damaged(replay->error, "a readback has two sizes");
-    if (!load(replay, record, size))
-        return false;
-    struct comparison found =
-        compare_data(&replay->tolerance, replay->data.data, readback->data.data, size);
+    size_t size = range.size;
+    struct comparison found = compare_data(&replay->tolerance, recorded, replayed, size);
     bool differs = found.offset < size;
     outcome->readbacks++;
     replay->different += differs;
@@ -137,11 +191,22 @@ static bool compare(struct replay *replay, const struct record *record,
     outcome->assumed |= differs ? 0 : found.assumed;
     if (!differs && found.largest_error > outcome->largest_error)
         outcome->largest_error = found.largest_error;
-    if (readback->before.launches > outcome->checked_launches)
-        outcome->checked_launches = readback->before.launches;
+    if (before->launches > outcome->checked_launches)
+        outcome->checked_launches = before->launches;
     if (differs && !outcome->first.readback)
-        outcome->first = (struct difference){outcome->readbacks, readback->address, size, found,
-                                             readback->before};
+        outcome->first =
+            (struct difference){outcome->readbacks, range.address, size, found, *before, false};
+}
+
+static bool compare(struct replay *replay, const struct record *record,
+                    const struct readback *readback)
+{
+    struct range range = {readback->address, readback->data.size};
+    if (record->data.size != range.size)
+        return recording_damaged(replay->error, "a readback has two sizes");
+    if (!load_data(replay, record, range.size))
+        return false;
+    readback_judge(replay, range, replay->data.data, readback->data.data, &readback->before);
     return true;
 }
 
@@ -151,7 +216,7 @@ bool play_result(struct replay *replay, const struct record *record)
     if (!readback)
         return replay->outcome->fault
             || recording_damaged(replay->error, "a result has no readback");
-    bool compared = compare(replay, record, readback);
+    bool compared = collect(replay, readback) && compare(replay, record, readback);
     map_put(&replay->readbacks, record->data.place, NULL);
     readback_free(replay, readback);
     return compared;
@@ -167,10 +232,11 @@ void readbacks_clear(struct replay *replay)
 
 bool read_device(struct replay *replay, struct range range, struct buffer *out)
 {
+    watchdog_feed();
     return recording_make_room(out, range.size, replay->error)
         && must(replay->error, cuMemcpyDtoHAsync_v2, out->data, range.address, range.size,
-                replay->copy_stream)
-        && must(replay->error, cuStreamSynchronize, replay->copy_stream);
+                replay->context->copy_stream)
+        && must(replay->error, cuStreamSynchronize, replay->context->copy_stream);
 }
 
 static uint64_t locate_data(struct replay *replay, const struct record_data *data)
@@ -178,13 +244,13 @@ static uint64_t locate_data(struct replay *replay, const struct record_data *dat
     return memory_locate((struct range){data->place, data->size}, MAPPED, replay->error);
 }
 
-bool play_host_write(struct replay *replay, const struct record *record)
+bool write_recorded(struct replay *replay, struct range range, const void *bytes)
 {
-    uint64_t to = locate_data(replay, &record->data);
-    return to && load(replay, record, record->data.size)
-        && must(replay->error, cuMemcpyHtoDAsync_v2, to, replay->data.data, replay->data.size,
-                replay->copy_stream)
-        && must(replay->error, cuStreamSynchronize, replay->copy_stream);
+    uint64_t to = memory_locate(range, MAPPED, replay->error);
+    return to
+        && must(replay->error, cuMemcpyHtoDAsync_v2, to, bytes, range.size,
+                replay->context->copy_stream)
+        && must(replay->error, cuStreamSynchronize, replay->context->copy_stream);
 }
 
 bool play_host_read(struct replay *replay, const struct record *record)
@@ -192,5 +258,6 @@ bool play_host_read(struct replay *replay, const struct record *record)
     struct range range = {locate_data(replay, &record->data), record->data.size};
     return range.address && read_device(replay, range, &replay->spare)
         && compare(replay, record,
-                   &(struct readback){replay->spare, record->data.place, replay->outcome->history});
+                   &(struct readback){replay->spare, NULL, record->data.place,
+                                      replay->outcome->history});
 }

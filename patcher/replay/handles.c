@@ -4,12 +4,14 @@
 #include <string.h>
 
 #define HANDLE_TYPES 24
+#define CONTEXT_SHIFT 40
 #define PHYSICAL_MEMORY "CUmemGenericAllocationHandle"
 
 /* An object that the driver has made, until it is destroyed. */
 struct driver_object {
     void *actual;
-    size_t references;               /* only physical memory has more than one */
+    uint64_t context;
+    size_t references;               /* see is_counted */
     struct ARRAY(uint64_t) recorded; /* the handles that have led to it */
     struct map parts; /* the bodies of a conditional node, or the levels and planes of an array */
 };
@@ -18,6 +20,7 @@ static struct handle_table {
     const char *type;
     struct map by_recorded, by_actual;
 } tables[HANDLE_TYPES];
+static uint64_t context;
 
 static struct handle_table *table_of(const char *type)
 {
@@ -28,8 +31,32 @@ static struct handle_table *table_of(const char *type)
     return table;
 }
 
+void handles_use_context(uint64_t serial)
+{
+    context = serial;
+}
+
+uint64_t stream_key(uint64_t recorded)
+{
+    bool is_default = recorded == 0 || recorded % 4 == (uintptr_t)CU_STREAM_PER_THREAD;
+    return is_default ? recorded + (context << CONTEXT_SHIFT) : recorded;
+}
+
+static uint64_t key_of(const char *type, uint64_t recorded)
+{
+    return recorded && strcmp(type, "CUstream") == 0 ? stream_key(recorded) : recorded;
+}
+
+/* Physical memory can be retained, and two contexts can each have a texture of one number. */
+static bool is_counted(const char *type)
+{
+    return strcmp(type, PHYSICAL_MEMORY) == 0 || strcmp(type, "CUtexObject") == 0
+        || strcmp(type, "CUsurfObject") == 0;
+}
+
 void *handle_find(const char *type, uint64_t recorded)
 {
+    recorded = key_of(type, recorded);
     const struct driver_object *object = map_get(&table_of(type)->by_recorded, recorded);
     return object ? object->actual : NULL;
 }
@@ -42,6 +69,7 @@ bool handles_exist(const char *type)
 bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error *error)
 {
     struct handle_table *table = table_of(type);
+    recorded = key_of(type, recorded);
     if (!recorded || !actual)
         return map_put(&table->by_recorded, recorded, NULL);
     struct driver_object *object =
@@ -49,7 +77,8 @@ bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error
     if (!object)
         return false;
     object->actual = actual;
-    object->references += object->references == 0 || strcmp(type, PHYSICAL_MEMORY) == 0;
+    object->context = context;
+    object->references += object->references == 0 || is_counted(type);
     return map_get(&table->by_recorded, recorded) == object
         || (array_push(&object->recorded, recorded)
             && map_put(&table->by_recorded, recorded, object))
@@ -133,6 +162,18 @@ void handle_release(const char *type, uint64_t recorded)
     struct driver_object *object = map_get(&table_of(type)->by_recorded, recorded);
     if (object && --object->references == 0)
         forget(type, object->actual);
+}
+
+void handles_end_context(uint64_t serial)
+{
+    static const char *const types[] = {"CUstream", "CUevent", "CUarray", "CUmipmappedArray"};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        const struct driver_object *each = NULL;
+        for (size_t cursor = 0; (each = map_next(&table_of(types[i])->by_actual, &cursor, NULL));) {
+            if (each->context == serial)
+                forget(types[i], each->actual);
+        }
+    }
 }
 
 /* Memory from cuMemCreate would outlive the context. */

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/table.h"
+
 #define ADDRESS_LIMIT ((uint64_t)1 << 56)
 #define MERGE_AFTER 4096
 #define UNFINISHED "the program did not reach its exit, or the file is cut short"
@@ -10,6 +12,8 @@
 
 /* The driver honours an address that is asked for only in whole blocks of this size. */
 #define BLOCK ((uint64_t)32 << 20)
+
+static struct map functions; /* by the address of a symbol's name */
 
 const char *index_name(const struct recording_index *index, uint64_t id)
 {
@@ -20,6 +24,31 @@ const char *index_name(const struct recording_index *index, uint64_t id)
 const char *index_kernel_name(const struct recording_index *index, uint64_t kernel)
 {
     return index_name(index, (uintptr_t)map_get(&index->kernel_names, kernel));
+}
+
+/* A recording names streams itself, so the plain function serves for its per-thread variant. */
+const struct cupatch_function *index_function(const struct recording_index *index,
+                                              const struct record *record)
+{
+    const char *symbol = index_name(index, record->call.symbol);
+    const struct cupatch_function *function = map_get(&functions, (uintptr_t)symbol);
+    if (!function && (function = api_find_symbol(symbol, 0))) {
+        if (function->flags & CUPATCH_PER_THREAD) {
+            char *plain = strndup(symbol, strlen(symbol) - strlen("_ptsz"));
+            function = plain ? api_find_symbol(plain, 0) : NULL;
+            free(plain);
+        }
+        map_put(&functions, (uintptr_t)symbol, (void *)function);
+    }
+    return function && function->api == CUPATCH_DRIVER_API ? function : NULL;
+}
+
+bool is_load_barrier(const struct recording_index *index, const struct record *record)
+{
+    const struct cupatch_function *function =
+        record->type == RECORD_CALL ? index_function(index, record) : NULL;
+    return record->type == RECORD_UNLOAD || record->type == RECORD_CONTEXT_END
+        || (function && meaning_of(function) == MEANING_SETS_LIMIT);
 }
 
 uint64_t launches_in(const struct record *record)
@@ -107,6 +136,27 @@ static bool take_gap(struct recording_index *index, const char *text, size_t siz
     return gap && (*gap = strndup(text, size));
 }
 
+static bool take_load(struct recording_index *index, const struct record *record)
+{
+    struct planned_load *load = array_extend(&index->loads, 1);
+    void *bytes = load ? malloc(record->size + 1) : NULL;
+    if (bytes) {
+        *load = (struct planned_load){*record, index->context, index->barriers};
+        load->record.bytes = memcpy(bytes, record->bytes, record->size);
+    }
+    return bytes != NULL;
+}
+
+static bool take_time(struct recording_index *index, uint64_t time)
+{
+    if (time < index->time_ns)
+        return false;
+    if (time - index->time_ns > index->longest_pause_ns)
+        index->longest_pause_ns = time - index->time_ns;
+    index->time_ns = time;
+    return true;
+}
+
 static bool check_copy(const struct record *record)
 {
     const struct record_copy *copy = &record->copy;
@@ -146,10 +196,11 @@ static bool take(struct recording_index *index, const struct record *record)
         return take_name(index, record);
     case RECORD_MODULE:
         return record->module.id && record->module.option_count <= RECORD_JIT_OPTIONS
-            && recording_holds(record, record->module.size);
+            && recording_holds(record, record->module.size) && take_load(index, record);
     case RECORD_KERNEL:
         return map_get(&index->names, record->kernel.name)
-            && map_put(&index->kernel_names, record->kernel.id, (void *)record->kernel.name);
+            && map_put(&index->kernel_names, record->kernel.id, (void *)record->kernel.name)
+            && take_load(index, record);
     case RECORD_VARIABLE:
         return map_get(&index->names, record->variable.name)
             && is_range(record->variable.address, record->variable.size);
@@ -162,6 +213,22 @@ static bool take(struct recording_index *index, const struct record *record)
     case RECORD_HOST_READ:
         index->readbacks += record->type != RECORD_HOST_WRITE;
         return record->data.size > 0 && recording_holds(record, record->data.size);
+    case RECORD_HOST_CHANGE:
+        index->has_host_changes = true;
+        return is_range(record->data.place, record->data.size)
+            && recording_holds(record, record->data.size);
+    case RECORD_HOST_VISIBLE:
+        return is_range(record->data.place, record->data.size);
+    case RECORD_CONTEXT:
+    case RECORD_CONTEXT_END:
+        index->context = record->type == RECORD_CONTEXT ? record->value : 0;
+        return true;
+    case RECORD_TIME:
+        return take_time(index, record->value);
+    case RECORD_ADDED_WAIT: {
+        char **cause = array_extend(&index->added_waits, 1);
+        return cause && (*cause = strndup(record->bytes, record->size));
+    }
     case RECORD_LAUNCH:
         return check_launch(index, record);
     default:
@@ -176,6 +243,7 @@ bool index_build(struct recording_index *index, struct recording_reader *reader,
         if (!take(index, &record))
             return recording_damaged(error, "a record makes no sense");
         index->launches += launches_in(&record);
+        index->barriers += is_load_barrier(index, &record);
     }
     if (reader->failed)
         return false;
@@ -195,4 +263,11 @@ void index_free(struct recording_index *index)
     ARRAY_EACH (gap, &index->gaps)
         free(*gap);
     array_free(&index->gaps);
+    ARRAY_EACH (cause, &index->added_waits)
+        free(*cause);
+    array_free(&index->added_waits);
+    ARRAY_EACH (load, &index->loads)
+        free((void *)load->record.bytes);
+    array_free(&index->loads);
+    map_free(&functions);
 }

@@ -14,12 +14,25 @@ struct range {
 
 struct ranges ARRAY(struct range);
 
+/* A MODULE or KERNEL record, with its own bytes. */
+struct planned_load {
+    struct record record;
+    uint64_t context;
+    size_t barriers; /* that come before it */
+};
+
 /* Start from {0}. */
 struct recording_index {
     struct map names, kernel_names;
     struct ranges reservations; /* the addresses to ask the driver for: sorted, and apart */
     size_t merged;              /* how many of them there were when they were last sorted */
     struct ARRAY(char *) gaps;  /* each reason why the recording is incomplete */
+    struct ARRAY(char *) added_waits;
+    struct planned_loads ARRAY(struct planned_load) loads;
+    size_t barriers;
+    uint64_t context, time_ns; /* at the record in hand, while it is built */
+    uint64_t longest_pause_ns; /* between two records */
+    bool has_host_changes;
     struct record_device device;
     char device_name[256];
     uint64_t launches, readbacks, fault;
@@ -33,6 +46,13 @@ void index_free(struct recording_index *index);
 /* "?" if there is none. */
 const char *index_name(const struct recording_index *index, uint64_t id);
 const char *index_kernel_name(const struct recording_index *index, uint64_t kernel);
+
+/* The driver's function of a CALL, or NULL. */
+const struct cupatch_function *index_function(const struct recording_index *index,
+                                              const struct record *record);
+
+/* Whether no later load may be made before it: it frees room, ends a context or sets a limit. */
+bool is_load_barrier(const struct recording_index *index, const struct record *record);
 
 /* How many kernels a record sends to run. */
 uint64_t launches_in(const struct record *record);

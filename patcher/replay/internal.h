@@ -2,6 +2,8 @@
 #ifndef CUPATCH_REPLAY_INTERNAL_H
 #define CUPATCH_REPLAY_INTERNAL_H
 
+#include <sys/queue.h>
+
 #include "cubin/whole_image.h"
 #include "cuda/copies.h"
 #include "cuda/parameters.h"
@@ -24,6 +26,21 @@ struct difference {
     uint64_t readback, address, size;
     struct comparison found;
     struct launch_history before;
+    bool host_visible; /* in memory that the device wrote directly */
+};
+
+/* The launches of one stream since it was last waited for. A name may be NULL. */
+struct launch_span {
+    uint64_t first, last;
+    const char *first_name, *last_name;
+};
+
+struct launch_spans ARRAY(struct launch_span);
+
+/* What work wrote to host memory, and the program never waited for. */
+struct unchecked_writes {
+    uint64_t bytes, hash;
+    bool is_partial; /* the memory was freed while work ran */
 };
 
 struct kernel_time {
@@ -37,13 +54,18 @@ struct replay_outcome {
     uint64_t repeats;
     struct launch_history history; /* of the last repeat */
     uint64_t readbacks;            /* of the last repeat */
+    uint64_t host_readbacks;       /* those of them that are checks of host-visible memory */
+    uint64_t presumed_host_bytes;  /* that changed there while kernels ran, and that none wrote */
     uint64_t different;            /* of the worst repeat */
     struct difference first;
     bool inexact; /* a readback passed only by the tolerance */
     double largest_error;
     unsigned assumed;          /* the set of types as which it did, if none was given */
     uint64_t checked_launches; /* the most that came before a readback */
+    struct unchecked_writes unchecked;
     uint64_t fault;
+    uint64_t stuck_ns; /* how long it waited for work that did not end; else 0 */
+    struct launch_spans unfinished;
     bool replacing;          /* --kernel was given */
     uint64_t first_replaced; /* the first launch that may have run one of its kernels */
     uint64_t replaced;       /* kernels */
@@ -51,7 +73,34 @@ struct replay_outcome {
     struct map times;        /* of struct kernel_time */
 };
 
-/* One run through a recording, in a context of its own. */
+/* Pinned memory for a copy that the replayer does not wait for. */
+struct staging_buffer {
+    struct replay_context *context;
+    void *bytes;
+    size_t size;
+    void *copied;  /* an event */
+    uint64_t sent; /* the number of the last copy; 0 if that has ended */
+    bool held;     /* by a readback */
+};
+
+/* Stands for a recorded context. What it holds ends with it. */
+struct replay_context {
+    LIST_ENTRY(replay_context) link;
+    uint64_t recorded; /* 0 until the recording names one */
+    uint64_t serial;
+    void *handle, *copy_stream, *replacement_module;
+    uint64_t scratch; /* a byte for the memsets that stand for captured allocations and frees */
+    int captures;     /* streams that have begun a capture and not ended it */
+    struct map free_events; /* each stream's event after its last cuMemFreeAsync */
+    struct ARRAY(struct staging_buffer *) staging;
+    struct launch_timer {
+        void *start, *end;
+        struct kernel_time *row;
+    } timers[MAX_TIMERS];
+    size_t timers_used;
+};
+
+/* One run through a recording, in contexts of its own. */
 struct replay {
     /* Given. */
     struct recording_reader *reader;
@@ -60,28 +109,30 @@ struct replay {
     struct tolerance tolerance;
     const struct buffer *replacement; /* the image of --kernel, or NULL */
     bool timed;
-    uint64_t extracted_launch; /* is written to `extract` */
+    bool has_timeout;
+    uint64_t timeout_ns;                           /* 0 for none */
+    void (*on_stuck)(const struct replay *replay); /* ends the process, from another thread */
+    uint64_t extracted_launch;                     /* is written to `extract` */
     struct recording_writer *extract;
 
     struct replay_outcome *outcome;
     bool stopped;
     bool extracted; /* with its results */
     bool gap_before_extract;
-    void *context, *copy_stream, *replacement_module;
-    uint64_t scratch; /* a byte for the memsets that stand for captured allocations and frees */
+    struct replay_context *context; /* the current one; NULL after one has ended */
+    LIST_HEAD(, replay_context) contexts;
+    uint64_t recorded_ns; /* when the record in hand was made; 0 if the file does not say */
+    size_t barriers, loads_done, loads_reached;
+    bool load_failed;
+    struct error load_error;
+    struct map host_visible; /* ranges, by their numbers */
+    size_t host_visible_count;
     unsigned architecture;
     uint64_t different;  /* readbacks */
-    int captures;        /* streams that have begun a capture and not ended it */
     struct buffer data;  /* of the record in hand */
     struct buffer spare; /* room for the next readback */
     struct map readbacks, modules, kernels;
     struct map paired_modules; /* those of `modules` that have pairs of variables */
-    struct map free_events;    /* each stream's event after its last cuMemFreeAsync */
-    struct launch_timer {
-        void *start, *end;
-        struct kernel_time *row;
-    } timers[MAX_TIMERS];
-    size_t timers_used;
 };
 
 /* Carries out one type of record. */
@@ -107,6 +158,15 @@ int driver_call(const struct cupatch_function *function, const uint64_t *argumen
 /* The first fault that any call reported since this was last asked; else 0. */
 int driver_take_fault(void);
 
+/* watchdog.c: ends a replay whose work does not. */
+
+bool watchdog_start(struct replay *replay);
+
+/* Allows the time that a record of this type may take. Feeding allows it again. */
+void watchdog_expect(const struct replay *replay, enum record_type type);
+void watchdog_feed(void);
+void watchdog_rest(void);
+
 /*
  * addresses.c: where recorded addresses lie in this process. Memory gets the address that it had.
  * What cannot (a module's variables, or a range that is taken) moves, and every aligned word that
@@ -129,7 +189,7 @@ bool addresses_reserve(const struct ranges *ranges, bool *any_moved, struct erro
 bool addresses_add_variable(struct range recorded, uint64_t actual);
 void addresses_remove_variable(uint64_t recorded, uint64_t actual);
 
-/* Kernels get a conditional node's handle in their parameters, so it is changed like an address. */
+/* Kernels are given the handles of conditional nodes, and of the graphs that they launch. */
 bool addresses_add_handle(uint64_t recorded, uint64_t actual);
 void addresses_remove_handles(void);
 
@@ -138,6 +198,55 @@ uint64_t address_in_variable(struct range range);
 uint64_t address_in_reservation(struct range range);
 
 void addresses_translate(void *bytes, size_t size);
+
+/* handles.c: the driver's handle for each recorded one. `type` is CUDA's name, and must last. */
+
+/* NULL if there is none. */
+void *handle_find(const char *type, uint64_t recorded);
+bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error *error);
+bool handles_exist(const char *type);
+
+/* As handle_find, for a handle that must exist. `actual` is NULL only for a recorded 0. */
+bool handle_for(const char *type, uint64_t recorded, void **actual, struct error *error);
+#define stream_for(recorded, actual, error) handle_for("CUstream", recorded, actual, error)
+
+/* Notes that a graph or an array ends with `whole`, which holds an actual handle. */
+void handle_add_part(struct field whole, void *part);
+
+/* Before a call that destroys it: drops a reference, and with the last the handle and its parts. */
+void handle_release(const char *type, uint64_t recorded);
+void handles_clear(void);
+
+/* Each takes a context's serial. Streams, events and arrays end with the one they are made in. */
+void handles_use_context(uint64_t serial);
+void handles_end_context(uint64_t serial);
+
+/* Tells a default stream, which each context has, from that of another. Never 0. */
+uint64_t stream_key(uint64_t recorded);
+
+/* contexts.c: a context for each recorded one, made when it is first needed. */
+
+/* Makes it current. 0 asks for any. */
+bool context_use(struct replay *replay, uint64_t recorded);
+bool context_enter(struct replay *replay, struct replay_context *context);
+record_handler play_context;
+
+/* NULL if there is none. */
+struct replay_context *context_find(const struct replay *replay, uint64_t recorded);
+
+/* Waits for those in which no stream captures. */
+bool contexts_synchronize(struct replay *replay);
+bool contexts_capture(const struct replay *replay);
+void context_destroy(struct replay *replay, struct replay_context *context);
+
+/* staging.c: the current context's pinned buffers. */
+
+/* NULL on an error. */
+struct staging_buffer *staging_take(struct replay *replay, size_t size);
+
+/* After a copy that uses the buffer has been sent to the stream. */
+bool staging_sent(struct replay *replay, struct staging_buffer *buffer, void *stream);
+bool staging_wait(struct replay *replay, struct staging_buffer *buffer);
 
 /* memory.c: maps memory of the GPU behind the recorded allocations. */
 
@@ -150,8 +259,8 @@ enum presence {
 uint64_t memory_locate(struct range range, enum presence presence, struct error *error);
 
 bool memory_allocate(struct replay *replay, const struct record_memory *memory);
-void memory_free(const struct replay *replay, uint64_t address);
-record_handler play_context_end;
+void memory_free(struct replay *replay, uint64_t address);
+void memory_end_context(struct replay *replay, uint64_t recorded);
 
 /* After the recording's own cuMemUnmap. */
 void memory_unmapped(struct range range);
@@ -173,24 +282,6 @@ bool bounds_check_memset(const CUDA_MEMSET_NODE_PARAMS *set, struct error *error
 bool bounds_check_call(const struct cupatch_function *function, const uint64_t *arguments,
                        struct error *error);
 
-/* handles.c: the driver's handle for each recorded one. `type` is CUDA's name, and must last. */
-
-/* NULL if there is none. */
-void *handle_find(const char *type, uint64_t recorded);
-bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error *error);
-bool handles_exist(const char *type);
-
-/* As handle_find, for a handle that must exist. `actual` is NULL only for a recorded 0. */
-bool handle_for(const char *type, uint64_t recorded, void **actual, struct error *error);
-#define stream_for(recorded, actual, error) handle_for("CUstream", recorded, actual, error)
-
-/* Notes that a graph or an array ends with `whole`, which holds an actual handle. */
-void handle_add_part(struct field whole, void *part);
-
-/* Before a call that destroys it: drops a reference, and with the last the handle and its parts. */
-void handle_release(const char *type, uint64_t recorded);
-void handles_clear(void);
-
 /* modules.c: the recording's images, with their kernels and variables. */
 
 struct replayed_variable {
@@ -205,6 +296,7 @@ struct variable_pair {
 
 struct replayed_module {
     struct record record; /* its bytes are the module's own */
+    struct replay_context *context;
     void *handle, *library;
     struct whole_image image; /* if it has parts */
     struct ARRAY(uint64_t) kernel_ids;
@@ -212,6 +304,7 @@ struct replayed_module {
     struct map variable_numbers; /* from 1, by name */
     struct map relocated; /* the actual address of each recorded variable, by its recorded one */
     bool lists_all_variables;
+    bool has_replaced_kernels;
     struct ARRAY(struct variable_pair) pairs;
     size_t paired; /* how many of the variables have been looked for in that file */
 };
@@ -233,6 +326,7 @@ struct launch_parameters {
 
 record_handler play_module, play_unload, play_kernel, play_attributes, play_variable;
 void modules_clear(struct replay *replay);
+bool modules_remain_in(const struct replay *replay, const struct replay_context *context);
 
 /* NULL, with an error, if it is not loaded. */
 struct replayed_kernel *kernel_for(struct replay *replay, uint64_t id);
@@ -255,14 +349,25 @@ bool image_check(const struct buffer *image, struct error *error);
 
 /* Reads a cubin, fatbin or PTX file, or compiles CUDA C++. The driver must have been started. */
 bool replacement_read(const char *path, struct buffer *image, struct error *error);
-bool replacement_load(struct replay *replay);
 
 /* Gives the kernel the replacement's function, if that has one of this name. */
 bool replacement_apply(struct replay *replay, const struct record_kernel *recorded);
 
+/* After a VARIABLE record, which may name one that the image does not list. */
+bool replacement_follow_variable(struct replay *replay, const struct record_variable *recorded);
+
 /* Copies the variables that a kernel, or a graph if that is NULL, may use: to the file or back. */
 bool replacement_copy_variables(struct replay *replay, const struct replayed_kernel *kernel,
                                 void *stream, bool inward);
+
+/*
+ * preload.c: loads modules and kernels ahead of their records. A load may wait for all running
+ * work, and the program may have made it early so that two kernels could run side by side.
+ */
+
+/* At the start, and after each barrier: makes the loads up to the next. */
+bool preload(struct replay *replay);
+record_handler play_load;
 
 /* timing.c: times launches by a pair of events, if asked to. `kernel` is NULL for a graph. */
 
@@ -270,15 +375,28 @@ bool timer_start(struct replay *replay, void *stream);
 bool timer_stop(struct replay *replay, const struct replayed_kernel *kernel, void *stream);
 
 /* Waits for the timers that have been stopped, and adds them to the outcome. */
-bool timers_read(struct replay *replay);
+bool timers_read(struct replay *replay, struct replay_context *context);
 
 /* copies.c: copies, and the comparison of what they read back. */
 
-record_handler play_copy, play_result, play_host_write, play_host_read;
+record_handler play_copy, play_result, play_host_read;
+
+/* Takes the data that is on its way in a context which is about to end. */
+bool readbacks_end_context(struct replay *replay, const struct replay_context *context);
 void readbacks_clear(struct replay *replay);
 
 /* Reads device memory at its actual address, while other streams go on. */
 bool read_device(struct replay *replay, struct range range, struct buffer *out);
+
+/* The same for writing, at a recorded address. */
+bool write_recorded(struct replay *replay, struct range range, const void *bytes);
+
+/* Reads a record's data into `replay->data`, with its pointers translated. */
+bool load_data(struct replay *replay, const struct record *record, uint64_t size);
+
+/* Counts a readback in the outcome. `before` has the launches that led to it. */
+void readback_judge(struct replay *replay, struct range range, const void *recorded,
+                    const void *replayed, const struct launch_history *before);
 
 /* waits.c: what orders work beyond its own stream: the host's waits, pools and host nodes. */
 
@@ -291,6 +409,24 @@ void host_node(void *id);
 /* Whether those of the graph that is launched next, on `stream`, wait for their records. */
 void host_nodes_synchronize(void *stream, bool on);
 void host_nodes_release(void);
+bool host_nodes_are_held(void);
+
+/*
+ * host_visible.c: memory that both host and device write. The recording has its changes, but not
+ * who made them. So replay lets its own work run, and takes the words that this writes for the
+ * device's, until a wait of the program's hands them back. It compares them then. All other changes
+ * are the host's, and it makes them.
+ */
+
+record_handler play_host_visible, play_host_hidden, play_host_write, play_host_change,
+    play_host_check;
+
+/* After any work that may write such memory. */
+bool host_visible_after_work(struct replay *replay);
+
+/* After the last record, when all work has ended. */
+bool host_visible_finish(struct replay *replay);
+void host_visible_clear(struct replay *replay);
 
 /* calls.c: makes a call again from its description. */
 

@@ -1,4 +1,4 @@
-#include "replay/internal.h"
+#include "replay/order.h"
 
 #include <string.h>
 
@@ -27,7 +27,10 @@ static bool launch_ends(struct replay *replay, const struct record *record,
     return timer_stop(replay, kernel, stream)
         && (!replay->index->fault || awaits_host
             || must(replay->error, cuStreamSynchronize, stream))
-        && replacement_copy_variables(replay, kernel, stream, false);
+        && replacement_copy_variables(replay, kernel, stream, false)
+        && order_add_work(replay, kernel ? record->launch.stream : record->graph_launch.stream,
+                          launches_in(record))
+        && host_visible_after_work(replay);
 }
 
 static bool send(struct replay *replay, const struct record *record,

@@ -150,6 +150,18 @@ void list_record(struct buffer *out, const struct recording_index *index,
     case RECORD_HOST_READ:
         put_range(out, "the host can read ", record->data.place, record->data.size);
         break;
+    case RECORD_HOST_CHANGE:
+        put_range(out, "host or device has written in ", record->data.place, record->data.size);
+        break;
+    case RECORD_HOST_CHECK:
+        buffer_puts(out, "the host can read what the device has written");
+        break;
+    case RECORD_CONTEXT:
+        buffer_printf(out, "in context 0x%" PRIx64, record->value);
+        break;
+    case RECORD_ADDED_WAIT:
+        put_text(out, "the recorder adds waits: ", record);
+        break;
     case RECORD_LAUNCH:
         put_launch(out, index, record, launches);
         break;
@@ -157,7 +169,7 @@ void list_record(struct buffer *out, const struct recording_index *index,
         put_graph_launch(out, index, record, launches);
         break;
     case RECORD_WAIT:
-        if (record->value == RECORD_ALL_STREAMS)
+        if (record->value >= RECORD_ALL_CONTEXTS)
             buffer_puts(out, "wait for all streams");
         else
             buffer_printf(out, "wait for stream 0x%" PRIx64, record->value);

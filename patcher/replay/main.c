@@ -54,7 +54,9 @@ static bool parse(struct replay_job *job)
             || *job->words[REPLAY_MIN_READBACKS]))
         return error_set(&job->error, "--list runs nothing; leave out --kernel, --repeat, "
                                       "--tolerance and --min-readbacks");
-    return parse_count(job, "--repeat", REPLAY_REPEAT, 1, &job->repeat)
+    job->given.has_timeout = *job->words[REPLAY_TIMEOUT];
+    return parse_count(job, "--timeout", REPLAY_TIMEOUT, 0, &job->given.timeout_ns)
+        && parse_count(job, "--repeat", REPLAY_REPEAT, 1, &job->repeat)
         && parse_count(job, "--min-readbacks", REPLAY_MIN_READBACKS, 0, &job->min_readbacks)
         && parse_count(job, "--launch", REPLAY_LAUNCH, 1, &job->given.extracted_launch)
         && (!*tolerance || tolerance_parse(&job->given.tolerance, tolerance, &job->error));
@@ -82,6 +84,7 @@ static bool print(struct replay_job *job, struct replay_report report)
 {
     report.path = job->path;
     report.index = &job->index;
+    report.has_tolerance = job->given.tolerance.relative > 0;
     report.min_readbacks = job->min_readbacks;
     job->status = !report.outcome || is_reproduced(&report) ? EQUAL : DIFFERENT;
     (*job->words[REPLAY_JSON] ? report_json : report_text)(&job->out, &report);
@@ -192,14 +195,23 @@ static bool run(struct replay_job *job)
     return job->given.extracted_launch ? run_extract(job) : run_replay(job);
 }
 
+static struct replay_job job;
+
+/* The driver's exit handlers would wait for the work. */
+static void give_up(const struct replay *replay)
+{
+    if (!print(&job, (struct replay_report){.outcome = replay->outcome}))
+        message("%s: %s", job.path, job.error.text);
+    _exit(DIFFERENT);
+}
+
 int main(int argc, char **argv)
 {
-    static struct replay_job job;
     if (argc != REPLAY_WORD_COUNT) {
         message("this program is started by cupatch replay and cupatch extract");
         return REFUSED;
     }
-    job.given = (struct replay){&job.reader, &job.index, .error = &job.error};
+    job.given = (struct replay){&job.reader, &job.index, .error = &job.error, .on_stuck = give_up};
     job.words = argv;
     job.out_fd = STDOUT_FILENO;
     job.path = argv[REPLAY_RECORDING];

@@ -72,12 +72,11 @@ static void unmap(struct physical_block *block)
 
 /* A pool's memory stays mapped after it is freed, until the room or the address is needed. During a
  * capture the device cannot be waited for, so nothing is unmapped. */
-static void unmap_idle(const struct replay *replay)
+static void unmap_idle(struct replay *replay)
 {
     struct physical_block *block = NULL;
-    if (replay->captures > 0)
+    if (contexts_capture(replay) || !contexts_synchronize(replay))
         return;
-    drive(cuCtxSynchronize);
     for (size_t cursor = 0; (block = map_next(&blocks, &cursor, NULL));) {
         if (block->users == 0)
             unmap(block);
@@ -156,7 +155,7 @@ bool memory_allocate(struct replay *replay, const struct record_memory *memory)
 
 /* A graph's memory stays, since the graph may be launched again. Other memory goes at once, so
  * that a kernel that uses it afterwards faults as it did. */
-void memory_free(const struct replay *replay, uint64_t address)
+void memory_free(struct replay *replay, uint64_t address)
 {
     struct replayed_allocation *allocation = map_get(&allocations, address);
     uint64_t kind = allocation ? allocation->recorded.kind : MEMORY_GRAPH;
@@ -164,7 +163,7 @@ void memory_free(const struct replay *replay, uint64_t address)
         return;
     PAGES_EACH (at, allocation->actual) {
         struct physical_block *block = map_get(&blocks, at);
-        if (block && --block->users == 0 && kind != MEMORY_POOL && replay->captures <= 0) {
+        if (block && --block->users == 0 && kind != MEMORY_POOL && replay->context->captures <= 0) {
             drive(cuCtxSynchronize);
             unmap(block);
         }
@@ -173,14 +172,13 @@ void memory_free(const struct replay *replay, uint64_t address)
     free(allocation);
 }
 
-bool play_context_end(struct replay *replay, const struct record *record)
+void memory_end_context(struct replay *replay, uint64_t recorded)
 {
     const struct replayed_allocation *each = NULL;
     for (size_t cursor = 0; (each = map_next(&allocations, &cursor, NULL));) {
-        if (each->recorded.context == record->value)
+        if (each->recorded.context == recorded)
             memory_free(replay, each->recorded.address);
     }
-    return true;
 }
 
 /* One call may end several mappings. After a hole, the next starts a page. */

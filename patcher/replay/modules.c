@@ -71,6 +71,7 @@ bool play_module(struct replay *replay, const struct record *record)
         map_at(&replay->modules, record->module.id, sizeof *module + record->size, replay->error);
     if (!module)
         return false;
+    module->context = replay->context;
     module->record = *record;
     module->record.bytes = memcpy(module + 1, record->bytes, record->size);
     if (!read_image(replay, module) || !image_check(&replay->data, replay->error))
@@ -95,7 +96,7 @@ static void module_free(void *value)
     void *actual = NULL;
     if (module->library)
         drive(cuLibraryUnload, module->library);
-    else
+    else if (module->handle)
         drive(cuModuleUnload, module->handle);
     for (size_t cursor = 0; (actual = map_next(&module->relocated, &cursor, &recorded));)
         addresses_remove_variable(recorded, (uintptr_t)actual);
@@ -119,7 +120,8 @@ static struct replayed_module *module_for(const struct replay *replay, uint64_t 
 bool play_unload(struct replay *replay, const struct record *record)
 {
     struct replayed_module *module = module_for(replay, record->value);
-    if (!module)
+    struct replay_context *current = replay->context;
+    if (!module || !context_enter(replay, module->context))
         return false;
     ARRAY_EACH (id, &module->kernel_ids) {
         kernel_free(map_get(&replay->kernels, *id));
@@ -128,13 +130,28 @@ bool play_unload(struct replay *replay, const struct record *record)
     map_put(&replay->paired_modules, record->value, NULL);
     map_put(&replay->modules, record->value, NULL);
     module_free(module);
-    return true;
+    return context_enter(replay, current);
+}
+
+bool modules_remain_in(const struct replay *replay, const struct replay_context *context)
+{
+    const struct replayed_module *each = NULL;
+    for (size_t cursor = 0; (each = map_next(&replay->modules, &cursor, NULL));) {
+        if (each->context == context)
+            return true;
+    }
+    return false;
 }
 
 void modules_clear(struct replay *replay)
 {
     map_clear(&replay->kernels, kernel_free);
-    map_clear(&replay->modules, module_free);
+    struct replayed_module *each = NULL;
+    for (size_t cursor = 0; (each = map_next(&replay->modules, &cursor, NULL));) {
+        context_enter(replay, each->context);
+        module_free(each);
+    }
+    map_free(&replay->modules);
     map_free(&replay->paired_modules);
 }
 
@@ -163,9 +180,12 @@ bool play_variable(struct replay *replay, const struct record *record)
     struct range recorded = {record->variable.address, record->variable.size};
     const char *name = index_name(replay->index, record->variable.name);
     struct replayed_module *module = module_for(replay, record->variable.module);
-    if (!module)
+    struct replay_context *current = replay->context;
+    if (!module || !context_enter(replay, module->context))
         return false;
     struct range actual = add_variable(module, name);
+    if (!context_enter(replay, current))
+        return false;
     if (actual.size != recorded.size)
         return error_set(replay->error, "on this GPU, the image has no such variable as %s", name);
     return (map_put(&module->relocated, recorded.address, (void *)actual.address)

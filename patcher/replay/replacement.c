@@ -27,11 +27,11 @@ bool replacement_read(const char *path, struct buffer *image, struct error *erro
     return read;
 }
 
-bool replacement_load(struct replay *replay)
+/* Each context has its own copy. */
+static bool load_here(struct replay *replay)
 {
-    if (!replay->replacement)
-        return true;
-    int result = drive(cuModuleLoadData, &replay->replacement_module, replay->replacement->data);
+    void **module = &replay->context->replacement_module;
+    int result = *module ? 0 : drive(cuModuleLoadData, module, replay->replacement->data);
     return driver_check("loading the file of --kernel", result, replay->error);
 }
 
@@ -42,8 +42,8 @@ static bool pair_variables(struct replay *replay, struct replayed_module *module
     while (module->paired < module->variables.count) {
         const struct replayed_variable *variable = &module->variables.items[module->paired++];
         struct variable_pair pair = {.original = variable->actual.address};
-        if (drive(cuModuleGetGlobal_v2, &pair.replacement, &pair.size, replay->replacement_module,
-                  variable->name)
+        if (drive(cuModuleGetGlobal_v2, &pair.replacement, &pair.size,
+                  module->context->replacement_module, variable->name)
             != 0)
             continue;
         if (pair.size != variable->actual.size)
@@ -61,8 +61,10 @@ bool replacement_apply(struct replay *replay, const struct record_kernel *record
     struct replayed_kernel *kernel = kernel_for(replay, recorded->id);
     const char *name = kernel->name;
     void *function = NULL;
+    if (replay->replacement && !load_here(replay))
+        return false;
     if (!replay->replacement
-        || drive(cuModuleGetFunction, &function, replay->replacement_module, name))
+        || drive(cuModuleGetFunction, &function, replay->context->replacement_module, name))
         return true;
 
     struct parameter_layout *layout = kernel_layout(function, replay->error);
@@ -76,9 +78,15 @@ bool replacement_apply(struct replay *replay, const struct record_kernel *record
     if (!same)
         return error_set(replay->error, "--kernel: %s takes other parameters than it did", name);
     kernel->function = function;
-    kernel->replaced = true;
+    kernel->replaced = kernel->module->has_replaced_kernels = true;
     replay->outcome->replaced++;
     return pair_variables(replay, kernel->module);
+}
+
+bool replacement_follow_variable(struct replay *replay, const struct record_variable *recorded)
+{
+    struct replayed_module *module = map_get(&replay->modules, recorded->module);
+    return !module->has_replaced_kernels || pair_variables(replay, module);
 }
 
 static bool copy_variables(struct replay *replay, const struct replayed_module *module,
@@ -100,7 +108,7 @@ bool replacement_copy_variables(struct replay *replay, const struct replayed_ker
     if (kernel)
         return !kernel->replaced || copy_variables(replay, kernel->module, stream, inward);
     for (size_t cursor = 0; (each = map_next(&replay->paired_modules, &cursor, NULL));) {
-        if (!copy_variables(replay, each, stream, inward))
+        if (each->context == replay->context && !copy_variables(replay, each, stream, inward))
             return false;
     }
     return true;

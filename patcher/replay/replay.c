@@ -1,4 +1,4 @@
-#include "replay/internal.h"
+#include "replay/order.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,18 +16,42 @@ static bool play_gap(struct replay *replay, const struct record *record)
     return true;
 }
 
-static bool play_and_replace_kernel(struct replay *replay, const struct record *record)
+static bool play_and_pair_variable(struct replay *replay, const struct record *record)
 {
-    return play_kernel(replay, record) && replacement_apply(replay, &record->kernel);
+    return play_variable(replay, record) && replacement_follow_variable(replay, &record->variable);
+}
+
+static bool play_time(struct replay *replay, const struct record *record)
+{
+    replay->recorded_ns = record->value;
+    return true;
+}
+
+/* A file that names no contexts has them all in one, which stays. */
+static bool play_context_end(struct replay *replay, const struct record *record)
+{
+    struct replay_context *context = record->value ? context_find(replay, record->value) : NULL;
+    if (context
+        && !(context_enter(replay, context) && timers_read(replay, context)
+             && readbacks_end_context(replay, context)))
+        return false;
+    memory_end_context(replay, record->value);
+    if (!context)
+        return true;
+    if (modules_remain_in(replay, context))
+        return recording_damaged(replay->error, "an image outlives its context");
+    order_end_context(context);
+    context_destroy(replay, context);
+    return true;
 }
 
 static record_handler *const handlers[RECORD_TYPE_END] = {
     [RECORD_GAP] = play_gap,
-    [RECORD_MODULE] = play_module,
+    [RECORD_MODULE] = play_load,
     [RECORD_UNLOAD] = play_unload,
-    [RECORD_KERNEL] = play_and_replace_kernel,
+    [RECORD_KERNEL] = play_load,
     [RECORD_ATTRIBUTES] = play_attributes,
-    [RECORD_VARIABLE] = play_variable,
+    [RECORD_VARIABLE] = play_and_pair_variable,
     [RECORD_ALLOCATE] = play_allocate,
     [RECORD_FREE] = play_free,
     [RECORD_CONTEXT_END] = play_context_end,
@@ -42,17 +66,23 @@ static record_handler *const handlers[RECORD_TYPE_END] = {
     [RECORD_CALLBACK_BEGIN] = play_callback_begin,
     [RECORD_CALLBACK_END] = play_callback_end,
     [RECORD_CALL] = play_call,
+    [RECORD_CONTEXT] = play_context,
+    [RECORD_TIME] = play_time,
+    [RECORD_HOST_VISIBLE] = play_host_visible,
+    [RECORD_HOST_HIDDEN] = play_host_hidden,
+    [RECORD_HOST_CHANGE] = play_host_change,
+    [RECORD_HOST_CHECK] = play_host_check,
 };
 
 static bool begin(struct replay *replay)
 {
     replay->architecture = driver_architecture(0);
     replay->outcome->history = (struct launch_history){0};
-    replay->outcome->readbacks = 0;
+    replay->outcome->readbacks = replay->outcome->host_readbacks = 0;
+    replay->outcome->presumed_host_bytes = 0;
+    replay->outcome->unchecked = (struct unchecked_writes){0};
     recording_rewind(replay->reader);
-    return must(replay->error, cuCtxCreate_v2, &replay->context, 0, 0)
-        && must(replay->error, cuStreamCreate, &replay->copy_stream, CU_STREAM_NON_BLOCKING)
-        && replacement_load(replay);
+    return watchdog_start(replay) && context_use(replay, 0) && preload(replay);
 }
 
 /* True if the work was done, or met a fault, which is then part of the outcome. */
@@ -70,13 +100,38 @@ static bool accept_fault(struct replay *replay, bool done)
     return false;
 }
 
+static bool play(struct replay *replay, const struct record *record)
+{
+    bool needs_context = record->type != RECORD_CONTEXT && record->type != RECORD_TIME;
+    watchdog_expect(replay, record->type);
+    return (replay->context || !needs_context || context_use(replay, 0))
+        && handlers[record->type](replay, record)
+        && (!is_load_barrier(replay->index, record) || preload(replay));
+}
+
+static bool finish(struct replay *replay)
+{
+    struct replay_context *context = NULL;
+    watchdog_expect(replay, RECORD_WAIT);
+    if (!contexts_synchronize(replay))
+        return false;
+    order_wait(replay, RECORD_ALL_CONTEXTS);
+    if (replay->host_visible_count > 0 && !(context_use(replay, 0) && host_visible_finish(replay)))
+        return false;
+    LIST_FOREACH (context, &replay->contexts, link) {
+        if (context->captures <= 0
+            && !(context_enter(replay, context) && timers_read(replay, context)))
+            return false;
+    }
+    return true;
+}
+
 /* After a fault, only the data that was read before it is left to compare. */
 static bool play_all(struct replay *replay)
 {
     for (struct record record;
          !replay->stopped && recording_next(replay->reader, &record, replay->error);) {
-        record_handler *play = handlers[record.type];
-        if (play && (!replay->outcome->fault || record.type == RECORD_RESULT)
+        if (handlers[record.type] && (!replay->outcome->fault || record.type == RECORD_RESULT)
             && !accept_fault(replay, play(replay, &record)))
             return false;
         replay->stopped |= replay->extracted && replay->different > 0;
@@ -84,16 +139,16 @@ static bool play_all(struct replay *replay)
     host_nodes_release();
     if (replay->reader->failed || replay->stopped || replay->outcome->fault)
         return !replay->reader->failed;
-    return accept_fault(replay,
-                        replay->captures > 0
-                            || (must(replay->error, cuCtxSynchronize) && timers_read(replay)));
+    return accept_fault(replay, finish(replay));
 }
 
 /* Work that was stopped may never end, and the context could then not be destroyed. Its objects are
  * left as they are, and no other replay may follow. */
 static void end(struct replay *replay, bool may_be_stuck)
 {
+    watchdog_rest();
     host_nodes_release();
+    readbacks_clear(replay);
     if (replay->different > replay->outcome->different)
         replay->outcome->different = replay->different;
     if (!may_be_stuck) {
@@ -101,11 +156,12 @@ static void end(struct replay *replay, bool may_be_stuck)
         memory_clear();
         addresses_remove_handles();
         handles_clear();
-        drive(cuCtxDestroy_v2, replay->context);
+        while (!LIST_EMPTY(&replay->contexts))
+            context_destroy(replay, LIST_FIRST(&replay->contexts));
     }
     driver_take_fault();
-    readbacks_clear(replay);
-    map_free(&replay->free_events);
+    host_visible_clear(replay);
+    order_clear();
     buffer_free(&replay->data);
     buffer_free(&replay->spare);
 }

@@ -16,13 +16,37 @@ static bool is_unjudged(const struct replay_outcome *outcome)
         && (!outcome->first_replaced || outcome->checked_launches < outcome->first_replaced);
 }
 
+/* Changes of host-visible memory that the recorded kernels make, and those of --kernel do not. */
+static uint64_t unwritten_bytes(const struct replay_report *report)
+{
+    uint64_t presumed = report->outcome->presumed_host_bytes;
+    uint64_t of_host = report->baseline ? report->baseline->presumed_host_bytes : 0;
+    return report->outcome->replacing && presumed > of_host ? presumed - of_host : 0;
+}
+
+/* A hash cannot be held to a tolerance. */
+static bool unchecked_writes_differ(const struct replay_report *report)
+{
+    const struct unchecked_writes *own = &report->outcome->unchecked;
+    const struct unchecked_writes *old = report->baseline ? &report->baseline->unchecked : own;
+    return !own->is_partial && !old->is_partial
+        && (report->has_tolerance ? own->bytes != old->bytes : own->hash != old->hash);
+}
+
+/* Only a replay can count the others. */
+static uint64_t copied_readbacks(const struct replay_outcome *outcome)
+{
+    return outcome->readbacks - outcome->host_readbacks;
+}
+
 bool is_reproduced(const struct replay_report *report)
 {
     const struct recording_index *index = report->index;
     const struct replay_outcome *outcome = report->outcome;
     return index->gaps.count == 0 && outcome->different == 0 && outcome->fault == index->fault
-        && outcome->readbacks == index->readbacks && outcome->readbacks >= report->min_readbacks
-        && !is_unjudged(outcome);
+        && !outcome->stuck_ns && unwritten_bytes(report) == 0 && !unchecked_writes_differ(report)
+        && copied_readbacks(outcome) == index->readbacks
+        && outcome->readbacks >= report->min_readbacks && !is_unjudged(outcome);
 }
 
 static int by_time(const void *a, const void *b)
@@ -156,17 +180,75 @@ static void put_faults(struct buffer *out, const struct replay_outcome *outcome,
         buffer_printf(out, "the recorded fault did not happen: %s\n", result_name(recorded));
 }
 
-/* `readbacks` are those of the whole recording. */
-static void put_verdict(struct buffer *out, const struct replay_outcome *outcome,
-                        uint64_t readbacks)
+static void put_span(struct buffer *out, const struct launch_span *span)
 {
+    buffer_printf(out, "  launch %" PRIu64, span->first);
+    if (span->first_name) {
+        buffer_puts(out, ": ");
+        list_kernel(out, span->first_name);
+    }
+    if (span->last > span->first) {
+        buffer_printf(out, ", or a later one of its stream up to launch %" PRIu64 ": ", span->last);
+        list_kernel(out, span->last_name);
+    }
+    buffer_putc(out, '\n');
+}
+
+static void put_stuck(struct buffer *out, const struct replay_outcome *outcome)
+{
+    buffer_puts(out, "stuck: the GPU's work did not end within ");
+    text_duration(out, outcome->stuck_ns);
+    if (outcome->history.launches > 0) {
+        buffer_puts(out, ", after ");
+        put_launch(out, &outcome->history, outcome->history.launches);
+    }
+    buffer_puts(out, outcome->unfinished.count ? "\nit may be waiting for\n" : "\n");
+    ARRAY_EACH (span, &outcome->unfinished)
+        put_span(out, span);
+    buffer_puts(out, "if the work is only slow, give it more time with --timeout\n");
+}
+
+static void put_host_visible(struct buffer *out, const struct replay_report *report)
+{
+    const struct replay_outcome *outcome = report->outcome;
+    if (outcome->different && outcome->first.host_visible && !outcome->replacing)
+        buffer_puts(out, "host and device share that memory; if the program overwrites results "
+                         "there with no CUDA call that waits, record it with "
+                         "CUPATCH_RECORD_WAITS=1\n");
+    if (outcome->unchecked.bytes > 0) {
+        text_size(out, outcome->unchecked.bytes);
+        buffer_puts(out, " of host memory were written by work that the program never waited for; "
+                         "the recording lacks those values\n");
+    }
+    if (report->baseline && unwritten_bytes(report) > 0) {
+        buffer_puts(out, "the kernels of --kernel do not write ");
+        text_size(out, unwritten_bytes(report));
+        buffer_puts(out, " of host memory that the recorded ones do\n");
+    } else if (outcome->presumed_host_bytes > 0) {
+        text_size(out, outcome->presumed_host_bytes);
+        buffer_puts(out, " of host memory changed while kernels ran; no replayed kernel wrote "
+                         "that, so it is taken to be the host's writing\n");
+    }
+}
+
+static void put_verdict(struct buffer *out, const struct replay_report *report)
+{
+    const struct replay_outcome *outcome = report->outcome;
+    uint64_t readbacks = report->index->readbacks + outcome->host_readbacks;
     if (outcome->different) {
         buffer_printf(out, ", %" PRIu64 " different", outcome->different);
         return;
     }
     if (outcome->readbacks < readbacks)
         buffer_printf(out, " of %" PRIu64, readbacks);
-    if (outcome->inexact)
+    if (outcome->stuck_ns)
+        buffer_puts(out, ", and then stuck");
+    else if (unwritten_bytes(report) > 0)
+        buffer_puts(out,
+                    report->baseline ? ", and writes are missing" : ", and writes may be missing");
+    else if (unchecked_writes_differ(report))
+        buffer_puts(out, ", and host memory ends otherwise than with the recorded kernels");
+    else if (outcome->inexact)
         buffer_printf(out, ", within tolerance; the largest error is %.3g", outcome->largest_error);
     else if (outcome->readbacks == 0)
         buffer_puts(out, ", so nothing was compared");
@@ -186,16 +268,23 @@ void report_text(struct buffer *out, const struct replay_report *report)
         put_assumed(out, outcome->assumed);
         if (outcome->different)
             put_difference(out, &outcome->first);
+        put_host_visible(out, report);
         put_faults(out, outcome, report->index->fault);
+        if (outcome->stuck_ns)
+            put_stuck(out, outcome);
     }
     text_escape(out, report->path);
     buffer_printf(out, ": %" PRIu64 " launch%s, %" PRIu64 " readback%s", launches,
                   launches == 1 ? "" : "es", readbacks, readbacks == 1 ? "" : "s");
     if (outcome)
-        put_verdict(out, outcome, report->index->readbacks);
+        put_verdict(out, report);
     if (readbacks < report->min_readbacks)
         buffer_printf(out, "\ntoo few readbacks: --min-readbacks asks for %" PRIu64,
                       report->min_readbacks);
+    ARRAY_EACH (cause, &report->index->added_waits) {
+        buffer_puts(out, "\nrecorded with added waits: ");
+        text_escape(out, *cause);
+    }
     ARRAY_EACH (gap, &report->index->gaps) {
         buffer_puts(out, "\nincomplete: ");
         text_escape(out, *gap);
@@ -257,6 +346,22 @@ static void json_difference(struct json *json, const struct difference *first)
     json_close_object(json);
 }
 
+static void json_stuck(struct json *json, const struct replay_outcome *outcome)
+{
+    json_open_object(json, "stuck");
+    json_launch(json, &outcome->history, outcome->history.launches);
+    json_open_array(json, "unfinished");
+    ARRAY_EACH (span, &outcome->unfinished) {
+        json_open_object(json, NULL);
+        json_uint(json, "launch", span->first);
+        json_string(json, "kernel", span->first_name);
+        json_uint(json, "last_launch", span->last);
+        json_close_object(json);
+    }
+    json_close_array(json);
+    json_close_object(json);
+}
+
 static void json_outcome(struct json *json, const struct replay_report *report)
 {
     const struct replay_outcome *outcome = report->outcome;
@@ -273,6 +378,11 @@ static void json_outcome(struct json *json, const struct replay_report *report)
     json_close_array(json);
     if (outcome->different)
         json_difference(json, &outcome->first);
+    json_uint(json, "presumed_host_bytes", outcome->presumed_host_bytes - unwritten_bytes(report));
+    json_uint(json, "unchecked_bytes", outcome->unchecked.bytes);
+    json_uint(json, "unwritten_bytes", unwritten_bytes(report));
+    if (outcome->stuck_ns)
+        json_stuck(json, outcome);
     if (outcome->fault) {
         json_open_object(json, "fault");
         json_string(json, "error", result_name(outcome->fault));
@@ -295,6 +405,10 @@ void report_json(struct buffer *out, const struct replay_report *report)
     json_open_array(&json, "gaps");
     ARRAY_EACH (gap, &index->gaps)
         json_string(&json, NULL, *gap);
+    json_close_array(&json);
+    json_open_array(&json, "added_waits");
+    ARRAY_EACH (cause, &index->added_waits)
+        json_string(&json, NULL, *cause);
     json_close_array(&json);
     json_string(&json, "recorded_fault", index->fault ? result_name(index->fault) : NULL);
     if (outcome)

@@ -10,6 +10,7 @@ struct replay_report {
     const struct replay_outcome *outcome;  /* NULL for a listing */
     const struct replay_outcome *baseline; /* of the recorded kernels, where others replaced them */
     uint64_t min_readbacks;
+    bool has_tolerance;
 };
 
 /* Whether the recording is whole, and all that it expects came about. */

@@ -12,6 +12,7 @@ enum replay_word {
     REPLAY_REPEAT,
     REPLAY_TOLERANCE,
     REPLAY_MIN_READBACKS,
+    REPLAY_TIMEOUT, /* in nanoseconds */
     REPLAY_LAUNCH,
     REPLAY_OUTPUT,
     REPLAY_WORD_COUNT,

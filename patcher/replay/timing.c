@@ -1,9 +1,9 @@
 #include "replay/internal.h"
 
-bool timers_read(struct replay *replay)
+bool timers_read(struct replay *replay, struct replay_context *context)
 {
-    for (size_t i = 0; i < replay->timers_used; i++) {
-        const struct launch_timer *timer = &replay->timers[i];
+    for (size_t i = 0; i < context->timers_used; i++) {
+        const struct launch_timer *timer = &context->timers[i];
         float milliseconds = 0;
         if (!must(replay->error, cuEventSynchronize, timer->end)
             || !must(replay->error, cuEventElapsedTime, &milliseconds, timer->start, timer->end))
@@ -11,17 +11,18 @@ bool timers_read(struct replay *replay)
         timer->row->launches++;
         timer->row->nanoseconds += (uint64_t)(milliseconds * 1e6);
     }
-    replay->timers_used = 0;
+    context->timers_used = 0;
     return true;
 }
 
 bool timer_start(struct replay *replay, void *stream)
 {
+    struct replay_context *context = replay->context;
     if (!replay->timed)
         return true;
-    if (replay->timers_used == MAX_TIMERS && !timers_read(replay))
+    if (context->timers_used == MAX_TIMERS && !timers_read(replay, context))
         return false;
-    struct launch_timer *timer = &replay->timers[replay->timers_used];
+    struct launch_timer *timer = &context->timers[context->timers_used];
     return (timer->end
             || (must(replay->error, cuEventCreate, &timer->start, CU_EVENT_DEFAULT)
                 && must(replay->error, cuEventCreate, &timer->end, CU_EVENT_DEFAULT)))
@@ -30,7 +31,8 @@ bool timer_start(struct replay *replay, void *stream)
 
 bool timer_stop(struct replay *replay, const struct replayed_kernel *kernel, void *stream)
 {
-    struct launch_timer *timer = &replay->timers[replay->timers_used];
+    struct replay_context *context = replay->context;
+    struct launch_timer *timer = &context->timers[context->timers_used];
     const char *name = kernel ? kernel->name : NULL;
     if (!replay->timed)
         return true;
@@ -42,6 +44,6 @@ bool timer_stop(struct replay *replay, const struct replayed_kernel *kernel, voi
         return false;
     timer->row->name = name;
     timer->row->replaced |= kernel && kernel->replaced;
-    replay->timers_used++;
+    context->timers_used++;
     return true;
 }

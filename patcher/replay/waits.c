@@ -1,4 +1,4 @@
-#include "replay/internal.h"
+#include "replay/order.h"
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -33,6 +33,11 @@ void host_nodes_release(void)
     waiting_node = 0;
 }
 
+bool host_nodes_are_held(void)
+{
+    return synchronous;
+}
+
 bool play_callback_begin(struct replay *replay, const struct record *record)
 {
     uint64_t deadline = clock_nanoseconds() + HOST_NODE_SECONDS * UINT64_C(1000000000);
@@ -62,34 +67,49 @@ bool play_callback(struct replay *replay, const struct record *record)
 }
 
 /* Another thread may have destroyed the stream, or begun to capture it, while this one waited. */
+static bool wait_for(struct replay *replay, uint64_t recorded)
+{
+    bool captures = replay->context->captures > 0;
+    if (recorded == RECORD_ALL_CONTEXTS)
+        return contexts_synchronize(replay);
+    if (recorded == RECORD_ALL_STREAMS)
+        return captures || must(replay->error, cuCtxSynchronize);
+    void *stream = handle_find("CUstream", recorded);
+    int status = 0;
+    if (contexts_capture(replay) && (drive(cuStreamIsCapturing, stream, &status) != 0 || status))
+        return true;
+    return (recorded && !stream) || must(replay->error, cuStreamSynchronize, stream);
+}
+
 bool play_wait(struct replay *replay, const struct record *record)
 {
     host_nodes_release();
-    if (record->value == RECORD_ALL_STREAMS)
-        return replay->captures > 0 || must(replay->error, cuCtxSynchronize);
-    void *stream = handle_find("CUstream", record->value);
-    int status = 0;
-    if (replay->captures > 0 && (drive(cuStreamIsCapturing, stream, &status) != 0 || status))
-        return true;
-    return (record->value && !stream) || must(replay->error, cuStreamSynchronize, stream);
+    if (!wait_for(replay, record->value))
+        return false;
+    order_wait(replay, record->value);
+    return true;
 }
 
 /* A captured graph must keep its shape, since later calls may name its nodes by position. */
 static bool capture_placeholder(struct replay *replay, void *stream)
 {
-    return (replay->scratch || must(replay->error, cuMemAlloc_v2, &replay->scratch, 1))
-        && must(replay->error, cuMemsetD8Async, replay->scratch, 0, 1, stream);
+    return (replay->context->scratch
+            || must(replay->error, cuMemAlloc_v2, &replay->context->scratch, 1))
+        && must(replay->error, cuMemsetD8Async, replay->context->scratch, 0, 1, stream);
 }
 
 /* A pool may give out memory that another stream freed, and then orders the two by itself. */
 static bool follow_frees(struct replay *replay, void *stream)
 {
-    size_t cursor = 0;
-    uintptr_t key = 0;
-    for (void *event = NULL; (event = map_next(&replay->free_events, &cursor, &key));) {
-        if (key != (uintptr_t)stream + 1
-            && !must(replay->error, cuStreamWaitEvent, stream, event, 0))
-            return false;
+    const struct replay_context *context = NULL;
+    LIST_FOREACH (context, &replay->contexts, link) {
+        size_t cursor = 0;
+        uintptr_t key = 0;
+        for (void *event = NULL; (event = map_next(&context->free_events, &cursor, &key));) {
+            if ((context != replay->context || key != (uintptr_t)stream + 1)
+                && !must(replay->error, cuStreamWaitEvent, stream, event, 0))
+                return false;
+        }
     }
     return true;
 }
@@ -117,8 +137,8 @@ bool play_free(struct replay *replay, const struct record *record)
     if (memory->kind != MEMORY_POOL)
         return true;
 
-    void *event = map_get(&replay->free_events, (uintptr_t)stream + 1);
+    void *event = map_get(&replay->context->free_events, (uintptr_t)stream + 1);
     return (event || must(replay->error, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING))
-        && map_put(&replay->free_events, (uintptr_t)stream + 1, event)
+        && map_put(&replay->context->free_events, (uintptr_t)stream + 1, event)
         && must(replay->error, cuEventRecord, event, stream);
 }

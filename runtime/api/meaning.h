@@ -95,6 +95,14 @@ static inline bool runs_kernels(const struct cupatch_function *function)
         || meaning_of(function) == MEANING_LAUNCHES_GRAPH;
 }
 
+/* Whether it is work, other than a copy or a graph, that reads or writes memory. */
+static inline bool accesses_memory(const struct cupatch_function *function)
+{
+    enum meaning meaning = meaning_of(function);
+    return meaning == MEANING_SETS_MEMORY || meaning == MEANING_ACCESSES_MEMORY
+        || meaning == MEANING_WAITS_FOR_VALUE || meaning == MEANING_LAUNCHES;
+}
+
 /* For a function that a file describes. `meaning` may be NULL. */
 uint32_t api_traits_of(const char *name, enum meaning *meaning);
 

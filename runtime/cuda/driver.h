@@ -15,6 +15,7 @@
     X(cuArray3DGetDescriptor_v2) X(cuCtxCreate_v2) X(cuCtxDestroy_v2) X(cuCtxFromGreenCtx)         \
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxGetLimit) X(cuCtxPopCurrent_v2)      \
     X(cuCtxPushCurrent_v2) X(cuCtxRecordEvent) X(cuCtxSetLimit) X(cuCtxSynchronize)                \
+    X(cuCtxSetCurrent) X(cuGraphExecGetFlags) X(cuStreamGetFlags)                                  \
     X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDevicePrimaryCtxGetState)   \
     X(cuDevicePrimaryCtxRelease_v2) X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem_v2)             \
     X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventElapsedTime)              \

@@ -82,6 +82,8 @@ static const struct {
                               "a cap on each device's memory: 4G", VALUE_PLAIN},
     [SETTING_RECORD] = {PREFIX "RECORD", check_recording, "a file: a recording for cupatch replay",
                         VALUE_OUTPUT},
+    [SETTING_RECORD_WAITS] = {PREFIX "RECORD_WAITS", check_flag,
+                              "1: wait for work that shares memory with the host", VALUE_PLAIN},
     [SETTING_SOURCES] = {PREFIX "SOURCES", output_folder_check,
                          "a folder that receives run-time compiled source", VALUE_OUTPUT_FOLDER},
     [SETTING_STATS] = {PREFIX "STATS", output_name_check,
@@ -223,6 +225,9 @@ bool setting_check_use(const struct settings *settings, enum setting setting, st
         lacking = PREFIX "TRACE";
     if (setting == SETTING_GPU_TIME && !counts && settings_flag(settings, setting))
         lacking = PREFIX "STATS or " PREFIX "TRACE";
+    if (setting == SETTING_RECORD_WAITS && !settings_text(settings, SETTING_RECORD)
+        && settings_flag(settings, setting))
+        lacking = PREFIX "RECORD";
     if (setting == SETTING_FILTER && !counts && value && !settings_text(settings, SETTING_LOG))
         lacking = PREFIX "LOG, " PREFIX "STATS or " PREFIX "TRACE";
     return !lacking

@@ -59,7 +59,7 @@ def counts(result):
     [
         ("launch read clear launch later", 2, 2),
         ("variable launch read", 1, 1),
-        ("pinned launch pinned launch", 2, 2),
+        ("pinned launch read pinned launch read", 2, 4),
         ("many read", 2000, 1),
     ],
 )
@@ -96,7 +96,7 @@ def test_the_list_needs_no_driver_and_has_only_images_that_were_used(record):
     assert text.count("load an image") == 1
 
 
-@pytest.mark.parametrize("steps", ["read launch launch read", "read pinned launch launch"])
+@pytest.mark.parametrize("steps", ["read launch launch read", "pinned launch launch read"])
 def test_the_first_difference_is_named_with_the_launches_before_it(steps, record, command):
     text = command("replay", record(steps), status=1, TEST_DRIVER_SKEW="0.01").stdout
     assert text.startswith("readback 2 differs first")
@@ -139,7 +139,9 @@ def test_repeat_times_each_kernel(record, replay):
 @pytest.mark.parametrize(("rest", "status"), [("", 0), (".entry wrong() {}", 1)])
 def test_another_kernel_gets_the_variables_and_is_judged(rest, status, record, replay, tmp_path):
     (tmp_path / "k.ptx").write_text(IMAGE % ("add", "f32", rest))
-    result = replay(record("variable pinned launch"), "--kernel", tmp_path / "k.ptx", status=status)
+    result = replay(
+        record("variable pinned launch read"), "--kernel", tmp_path / "k.ptx", status=status
+    )
     assert result["different"] == status
     assert result["kernels"]["add"]["recorded_mean_ns"] > 0
 

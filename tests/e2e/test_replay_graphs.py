@@ -23,7 +23,12 @@ def record(app, tmp_path):
     def tell(story):
         file = tmp_path / "run.rec"
         result = run(app, story, env={"CUPATCH_RECORD": file})
-        assert (result.stdout, result.stderr) == (sums(story), "")
+        assert result.stdout == sums(story)
+        assert (
+            len(result.stderr.splitlines())
+            == result.stderr.count("host nodes")
+            == ("host-" in story)
+        )
         return file
 
     return tell

@@ -42,12 +42,12 @@ def test_the_log_shows_no_output_of_a_call_that_an_observer_skips(tmp_path):
     )
 
 
-def test_replay_sets_the_heap_that_the_setting_gave_once_for_all_contexts(tmp_path):
+def test_replay_sets_the_heap_that_the_setting_gave_in_each_context(tmp_path):
     app = patch(adding_program(f"{START} show(&sum, kernel); new_context();"), tmp_path)
     run(app, env={"CUPATCH_DEVICE_HEAP": "1G", "CUPATCH_RECORD": "run.rec"}, cwd=tmp_path)
     cupatch("replay", "run.rec", env=replay_env() | {"TEST_DRIVER_LOG": "calls"}, cwd=tmp_path)
     limits = [call[1:] for call in driver_calls(tmp_path / "calls") if call[0] == "cuCtxSetLimit"]
-    assert list(map(list, limits)) == [[2, 1 << 30]]
+    assert list(map(list, limits)) == [[2, 1 << 30]] * 2
 
 
 def test_a_graph_that_failed_to_be_destroyed_still_follows_the_swap_folder(tmp_path):

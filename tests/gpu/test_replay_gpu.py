@@ -27,7 +27,8 @@ def record(app, folder, *arguments):
     """Returns the recording and the program's output, and deletes the program."""
     file = folder / "run.rec"
     done = run(app, *arguments, env={"CUPATCH_RECORD": file, "TRITON_CACHE_DIR": folder / "cache"})
-    assert "cupatch" not in done.stderr
+    said = [line for line in done.stderr.splitlines() if "cupatch" in line]
+    assert [line for line in said if "pools" not in arguments or "adds waits" not in line] == []
     app.unlink()
     shutil.rmtree(app.parent / "cupatch.libs")
     return file, done.stdout

@@ -32,7 +32,7 @@ COMPILER_HEADERS = ["crt/host_runtime.h", "crt/device_functions.h"]
 DEFINES = ["-D__CUDA_API_VERSION_INTERNAL", "-D__CUDA_API_VERSION_INTERNAL_ODR"]
 
 # Enums that no function names, since their values are passed as plain flags.
-FLAG_ENUMS = ["CUevent_flags", "CUstream_flags"]
+FLAG_ENUMS = ["CUevent_flags", "CUgraphInstantiate_flags", "CUstream_flags"]
 # A macro that is a number, perhaps cast to a pointer or a handle.
 CONSTANT = re.compile(
     r"^#define (CU_\w+|CUDA_ARRAY3D_\w+) +(?:\(\(([\w *]+)\) ?)?(0x[0-9a-fA-F]+|\d+)\)?\s*$",

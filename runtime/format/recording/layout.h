@@ -12,7 +12,7 @@
 #include "generated/driver.h"
 
 #define RECORDING_MAGIC "CUPREC\r\n"
-#define RECORDING_VERSION 1
+#define RECORDING_VERSION 2
 
 #define RECORDING_PIECE ((size_t)1 << 20) /* data is cut, hashed and compressed in such pieces */
 #define RECORDING_INLINE 256              /* data up to this size lies in its record */
@@ -90,6 +90,13 @@ enum record_type {
     RECORD_CALLBACK_END,
     RECORD_CALL,
     RECORD_HINT,
+    RECORD_CONTEXT,      /* the records that follow are made in this one */
+    RECORD_TIME,         /* nanoseconds since the first record */
+    RECORD_ADDED_WAIT,   /* bytes: why the recorder waited where the program did not */
+    RECORD_HOST_VISIBLE, /* a range whose changes are recorded from now on */
+    RECORD_HOST_HIDDEN,  /* and no longer */
+    RECORD_HOST_CHANGE,  /* what such memory holds now, whoever wrote it */
+    RECORD_HOST_CHECK,   /* after a wait: all of its changes are in, and the program may read it */
     RECORD_TYPE_END,
     RECORD_OPTIONAL = 0x8000, /* a reader passes over unknown types from here on */
 };
@@ -100,10 +107,17 @@ enum record_flag {
     RECORD_BLOCKING = 4,    /* of a copy */
     RECORD_IN_STEP = 8,     /* of a graph launch: CALLBACK_BEGIN and _END follow for host nodes */
     RECORD_STOPS = 16,      /* of a gap: what came before may wait for the program for ever */
+    RECORD_PINNED = 32,     /* of a copy: the call returned without waiting for the stream */
+};
+
+enum check_flag {
+    CHECK_CERTAIN = 1,      /* all that the last wait in the file waits for had ended */
+    CHECK_AT_HOST_NODE = 2, /* the graph that was launched last has come to a host node */
 };
 
 /* In place of a stream, in a WAIT. Stream 0 is the legacy one; a thread's own is 4n + 2. */
-#define RECORD_ALL_STREAMS UINT64_MAX
+#define RECORD_ALL_STREAMS UINT64_MAX /* of the context */
+#define RECORD_ALL_CONTEXTS (UINT64_MAX - 1)
 
 #define RECORD_JIT_OPTIONS 20
 
@@ -164,10 +178,16 @@ struct record_copy {
     struct copy_side from, to;
 };
 
-/* For RESULT, HOST_WRITE and HOST_READ. Bytes: the data. */
+/* For RESULT and HOST_READ. Bytes: the data. */
 struct record_data {
     uint64_t place; /* the readback's number, or the address */
     uint64_t size;
+};
+
+/* For HOST_VISIBLE and HOST_HIDDEN; and with data, for HOST_WRITE and HOST_CHANGE. */
+struct record_host_data {
+    struct record_data data;
+    uint64_t range; /* the number of the host-visible range; a HOST_WRITE may have 0 */
 };
 
 #define RECORD_LAUNCH_ATTRIBUTE 72
@@ -215,6 +235,7 @@ struct record {
         struct record_memory memory;
         struct record_copy copy;
         struct record_data data;
+        struct record_host_data host;
         struct record_launch launch;
         struct record_graph_launch graph_launch;
         struct record_callback callback;

@@ -99,7 +99,7 @@ static bool read_start(struct recording_reader *reader, struct error *error)
     if (!read_exactly(reader, header, sizeof *header, 0, error)
         || memcmp(header->magic, RECORDING_MAGIC, sizeof header->magic) != 0)
         return error_set(error, "not a recording; make one with CUPATCH_RECORD=FILE");
-    if (header->version != RECORDING_VERSION)
+    if (header->version == 0 || header->version > RECORDING_VERSION)
         return error_set(error, "a recording of version %u; use a newer cupatch", header->version);
     return check_tail(reader, error) && measure(reader, error);
 }

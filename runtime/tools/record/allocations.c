@@ -48,18 +48,36 @@ void allocate_host_exit(struct recorded_call *current)
     if (number_in_role(call, ROLE_SIZE) > 0)
         add_region(meaning == MEANING_REGISTERS_HOST ? number_argument(call, 0)
                                                      : field_number(output_field(call, 0)),
-                   meaning == MEANING_ALLOCATES_MANAGED ? REGION_MANAGED : REGION_PINNED);
+                   meaning == MEANING_ALLOCATES_MANAGED ? REGION_MANAGED
+                   : meaning == MEANING_REGISTERS_HOST  ? REGION_REGISTERED
+                                                        : REGION_PINNED);
 }
 
-/* A region goes with its allocation. */
+/* A region goes with its allocation. The driver waits for the memory's context before it frees,
+ * unless the memory is a pool's or a graph's, which has none. */
 void free_enter(struct recorded_call *current)
 {
-    current->frees_region = host_visible_find(number_argument(current->call, 0)) != NULL;
+    uint64_t address = number_argument(current->call, 0);
+    const struct allocation *allocation = allocation_at(address);
+    struct region *region = host_visible_find(address);
+    current->frees_region = region != NULL;
+    current->free_waits = allocation && allocation->context
+                       && parameter_with(current->call->function, ROLE_STREAM) == NO_PARAMETER;
+    if (current->free_waits) {
+        file_use_context(current->context_name = context_named(allocation->context));
+        scans_before_free(current);
+    }
+    if (region)
+        host_visible_mark_ending(region, NULL);
 }
 
 void free_exit(struct recorded_call *current)
 {
     struct record_memory memory = describe(current, number_argument(current->call, 0));
+    if (current->free_waits) {
+        emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
+        scans_after_free(current);
+    }
     if (memory.address && !current->frees_region)
         emit(RECORD_FREE, &memory, sizeof memory, NULL, 0);
 }

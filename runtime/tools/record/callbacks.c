@@ -10,7 +10,7 @@
 struct wrapped_callback {
     void (*code)(void);
     void *data;
-    uint64_t stream;
+    uint64_t context, stream;
     uint64_t id; /* not 0 for a node, which may run any number of times and so is never freed */
 };
 
@@ -19,7 +19,12 @@ static bool has_nodes;
 
 bool callbacks_pending(void)
 {
-    return pending > 0 || has_nodes;
+    return pending > 0;
+}
+
+bool callbacks_have_nodes(void)
+{
+    return has_nodes;
 }
 
 uint64_t host_node_id(uint64_t data)
@@ -31,9 +36,13 @@ uint64_t host_node_id(uint64_t data)
 static bool before(const struct wrapped_callback *callback)
 {
     recorder_lock();
-    if (!callback->id)
+    file_use_context(callback->context);
+    scans_before_record();
+    if (!callback->id) {
         emit_value(RECORD_WAIT, callback->stream);
-    bool synchronous = callback->id && host_visible_begin_callback(callback->id);
+        scans_after_other_wait();
+    }
+    bool synchronous = callback->id && scans_before_node(callback->id);
     recorder_unlock();
     return synchronous;
 }
@@ -42,7 +51,7 @@ static void after(struct wrapped_callback *callback, bool synchronous)
 {
     recorder_lock();
     if (synchronous)
-        host_visible_end_callback();
+        scans_after_node();
     if (!callback->id) {
         pending--;
         free(callback);
@@ -95,6 +104,7 @@ void callback_enter(struct recorded_call *current)
              has_status ? (uintptr_t)run_stream_callback : (uintptr_t)run_function);
     current->dropped = !callback;
     if (callback) {
+        callback->context = current->context_name;
         callback->stream = current->stream;
         current->callback = (struct record_callback){current->stream, callback->id};
         memcpy(current->kept, kept, sizeof kept);

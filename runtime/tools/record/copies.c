@@ -6,18 +6,34 @@
 
 /* A copy into host-visible memory, whose data is read when its stream gets there. */
 struct arrival {
+    LIST_ENTRY(arrival) link;
     struct record_copy copy;
     struct copy_side host;
     struct region *region;
 };
 
-/* Managed and mapped memory are the host's, whatever the call takes them for. The end is placed. */
+static LIST_HEAD(, arrival) arrivals;
+
+void copies_after_fork(void)
+{
+    LIST_INIT(&arrivals);
+}
+
+/* Managed and pinned memory are the host's, whatever the call takes them for. What cuMemMap maps is
+ * the device's, even where it lies in the host's memory. The end is placed. */
+static enum side_kind kind_of(const struct copy_end *end)
+{
+    if (end->type == CU_MEMORYTYPE_ARRAY)
+        return SIDE_ARRAY;
+    if (end->type == CU_MEMORYTYPE_DEVICE)
+        return host_visible_find(end->place) ? SIDE_HOST : SIDE_DEVICE;
+    const struct allocation *allocation = allocation_at(end->place);
+    return allocation && allocation->physical ? SIDE_DEVICE : SIDE_HOST;
+}
+
 static struct copy_side side_of(const struct copy_end *end)
 {
-    enum side_kind kind = end->type == CU_MEMORYTYPE_DEVICE && !host_visible_find(end->place)
-                            ? SIDE_DEVICE
-                        : end->type == CU_MEMORYTYPE_ARRAY ? SIDE_ARRAY
-                                                           : SIDE_HOST;
+    enum side_kind kind = kind_of(end);
     return (struct copy_side){kind, end->place, end->x, end->y, end->z, end->pitch, end->height};
 }
 
@@ -66,48 +82,84 @@ static void emit_readback(const struct record_copy *copy, const struct copy_side
     buffer_free(&spare);
 }
 
+static struct region *region_of(const struct copy_side *side)
+{
+    return side->kind == SIDE_HOST ? host_visible_find(row_address(side, 0, 0)) : NULL;
+}
+
+static void arrival_end(struct arrival *arrival)
+{
+    HOLD_SIGNALS;
+    LIST_REMOVE(arrival, link);
+    host_visible_release(arrival->region);
+    free(arrival);
+}
+
 static void arrived(void *context)
 {
     struct arrival *arrival = context;
     recorder_lock();
-    if (!arrival->region->removed)
+    scans_before_record();
+    if (!arrival->region->removed && !arrival->region->ending)
         emit_readback(&arrival->copy, &arrival->host);
-    host_visible_release(arrival->region);
+    arrival_end(arrival);
     recorder_unlock();
-    free(arrival);
+}
+
+static struct arrival *arrival_new(const struct record_copy *copy, const struct copy_side *host)
+{
+    HOLD_SIGNALS;
+    struct arrival *arrival = malloc(sizeof *arrival);
+    if (arrival) {
+        *arrival = (struct arrival){.copy = *copy, *host, region_of(host)};
+        arrival->region->pending++;
+        LIST_INSERT_HEAD(&arrivals, arrival, link);
+    }
+    return arrival;
 }
 
 /* A callback right behind the copy runs before the program can learn that the data is there. */
 static void await_data(const struct record_copy *copy, const struct copy_side *host)
 {
-    struct region *region = host_visible_find(row_address(host, 0, 0));
-    bool returned = copy->flags & RECORD_BLOCKING && (!region || region->kind == REGION_PINNED);
-    struct arrival *arrival = region && !returned ? malloc(sizeof *arrival) : NULL;
+    struct arrival *arrival = copy->flags & RECORD_PINNED ? arrival_new(copy, host) : NULL;
     if (arrival) {
-        *arrival = (struct arrival){*copy, *host, region};
-        region->pending++;
         if (unlocked(cuda.cuLaunchHostFunc(stream_handle(copy->stream), arrived, arrival)) == 0)
             return;
-        host_visible_release(region);
-        free(arrival);
+        arrival_end(arrival);
     }
-    if (returned || stream_wait(copy->stream))
+    if (copy->flags & RECORD_BLOCKING || stream_wait(copy->stream))
         emit_readback(copy, host);
+}
+
+static bool is_being_filled(const struct record_copy *copy, const struct copy_side *host)
+{
+    const struct arrival *other = NULL;
+    uint64_t start = row_address(host, 0, 0);
+    LIST_FOREACH (other, &arrivals, link) {
+        uint64_t other_start = row_address(&other->host, 0, 0);
+        if (start < other_start + span_of(&other->copy, &other->host)
+            && other_start < start + span_of(copy, host))
+            return true;
+    }
+    return false;
 }
 
 /* Earlier work on the stream may have yet to write what the copy will read. */
 static void emit_upload(const struct record_copy *copy, const struct copy_side *host)
 {
-    const struct region *region = host_visible_find(row_address(host, 0, 0));
-    bool unsettled = callbacks_pending() || (region && region->pending > 0);
-    if (unsettled && !stream_wait(copy->stream))
+    const char *cause = NULL;
+    if (callbacks_pending() || callbacks_have_nodes())
+        cause = "a host callback may write memory that a copy reads";
+    else if (is_being_filled(copy, host))
+        cause = "a copy reads pinned memory that another has yet to fill";
+    if (cause && !stream_add_wait(copy->stream, cause))
         return;
 
     struct buffer spare = {0};
     size_t size = copy->width * copy->height * copy->depth;
     const void *data = gather(copy, host, &spare);
     if (data) {
-        host_visible_expose_pointers(data, size, TO_ALL);
+        host_visible_expose_pointers(data, size);
         emit_data(RECORD_COPY, copy, sizeof *copy, data, size);
     }
     buffer_free(&spare);
@@ -116,10 +168,14 @@ static void emit_upload(const struct record_copy *copy, const struct copy_side *
 static void expose_to_graphs(const struct record_copy *copy, struct copy_side *side)
 {
     if (side->kind == SIDE_HOST) {
-        host_visible_expose_to_graphs(row_address(side, 0, 0), span_of(copy, side),
-                                      side == &copy->to);
+        host_visible_expose_to_graphs(row_address(side, 0, 0), span_of(copy, side));
         side->kind = SIDE_DEVICE;
     }
+}
+
+static bool is_blocking(const struct recorded_call *current)
+{
+    return parameter_with(current->call->function, ROLE_STREAM) == NO_PARAMETER;
 }
 
 static bool is_empty(const struct record_copy *copy)
@@ -127,32 +183,59 @@ static bool is_empty(const struct record_copy *copy)
     return copy->width == 0 || copy->height == 0 || copy->depth == 0;
 }
 
+/* Replay has the memory that the device can reach, and copies to and from it as the program did. */
+static void place_in_replay(struct copy_side *side)
+{
+    const struct region *region = region_of(side);
+    if (region && region->scanned)
+        side->kind = SIDE_DEVICE;
+}
+
+static void emit_between_hosts(const struct record_copy *copy)
+{
+    if (region_of(&copy->to) || region_of(&copy->from))
+        stream_add_wait(copy->stream, "a copy goes from host memory to host memory");
+}
+
+static void emit_to_host(struct record_copy copy)
+{
+    struct copy_side host = copy.to;
+    copy.flags |= region_of(&host) && !(copy.flags & RECORD_BLOCKING) ? RECORD_PINNED : 0;
+    copy.to = (struct copy_side){.kind = SIDE_HOST};
+    copy.readback = recorder_new_id();
+    emit(RECORD_COPY, &copy, sizeof copy, NULL, 0);
+    await_data(&copy, &host);
+}
+
+static void emit_from_host(struct record_copy copy)
+{
+    struct copy_side host = copy.from;
+    copy.flags |= region_of(&host) && !(copy.flags & RECORD_BLOCKING) ? RECORD_PINNED : 0;
+    copy.from = (struct copy_side){.kind = SIDE_HOST};
+    emit_upload(&copy, &host);
+}
+
 static void emit_copy(const struct recorded_call *current, struct record_copy copy)
 {
     if (is_empty(&copy))
         return;
     copy.stream = current->stream;
-    copy.flags =
-        parameter_with(current->call->function, ROLE_STREAM) == NO_PARAMETER ? RECORD_BLOCKING : 0;
+    copy.flags = is_blocking(current) ? RECORD_BLOCKING : 0;
     if (current->captured) {
         copy.flags = RECORD_CAPTURED;
         expose_to_graphs(&copy, &copy.from);
         expose_to_graphs(&copy, &copy.to);
     }
-
-    bool from_host = copy.from.kind == SIDE_HOST;
-    bool to_host = copy.to.kind == SIDE_HOST;
-    struct copy_side *stored = to_host ? &copy.to : &copy.from;
-    struct copy_side host = *stored;
-    if (from_host || to_host)
-        *stored = (struct copy_side){.kind = SIDE_HOST};
-    copy.readback = to_host && !from_host ? recorder_new_id() : 0;
-    if (from_host && !to_host)
-        emit_upload(&copy, &host);
-    else if (!from_host)
+    place_in_replay(&copy.from);
+    place_in_replay(&copy.to);
+    if (copy.from.kind == SIDE_HOST && copy.to.kind == SIDE_HOST)
+        emit_between_hosts(&copy);
+    else if (copy.from.kind == SIDE_HOST)
+        emit_from_host(copy);
+    else if (copy.to.kind == SIDE_HOST)
+        emit_to_host(copy);
+    else
         emit(RECORD_COPY, &copy, sizeof copy, NULL, 0);
-    if (to_host)
-        await_data(&copy, &host);
 }
 
 static void store_side(const struct copy_side *side, int *type, uint64_t *device, void **array)
@@ -179,10 +262,54 @@ void copy_expose_node(CUDA_MEMCPY3D *shape)
     store_side(&copy.to, &shape->dstMemoryType, &shape->dstDevice, &shape->dstArray);
 }
 
+static struct record_copy copy_number(const struct recorded_call *current, size_t i)
+{
+    return record_of(unlocked(work_copy(work_of(current->call), i)));
+}
+
+static void name_side(const struct copy_side *side)
+{
+    struct region *region = region_of(side);
+    if (region && region->hashes)
+        host_visible_expose(region, TO_THIS_CALL);
+}
+
+/* The driver refuses a call whose shape or lists are missing. */
+static bool lacks_a_pointer(const struct cupatch_call *call)
+{
+    for (uint32_t i = 0; i < call->function->parameter_count; i++) {
+        if (call->function->parameters[i].type->kind == CUPATCH_POINTER
+            && !pointer_argument(call, i))
+            return true;
+    }
+    return false;
+}
+
+/* The host may have written what the copy reads, or a flag that work before it waits for. */
+void copy_enter(struct recorded_call *current)
+{
+    if (current->captured)
+        return;
+    bool is_plain = host_visible_any(ANY_EXPOSURE) && !lacks_a_pointer(current->call);
+    for (size_t i = 0; is_plain && i < copy_count(current->call); i++) {
+        struct record_copy copy = copy_number(current, i);
+        name_side(&copy.from);
+        name_side(&copy.to);
+    }
+    scans_before_work(current, is_plain ? TO_THIS_CALL : ANY_EXPOSURE);
+    scans_before_wait(current);
+}
+
+/* A copy that returns with its data is a wait, and the program may read other results after it. */
 void copy_exit(struct recorded_call *current)
 {
+    bool may_have_waited = is_blocking(current);
     for (size_t i = 0, count = copy_count(current->call); i < count; i++) {
-        const struct copy *copy = unlocked(work_copy(work_of(current->call), i));
-        emit_copy(current, record_of(copy));
+        struct record_copy copy = copy_number(current, i);
+        emit_copy(current, copy);
+        may_have_waited |= copy.to.kind == SIDE_HOST && !region_of(&copy.to);
     }
+    scans_after_work(current);
+    if (may_have_waited && !current->captured)
+        scans_after_likely_wait(current);
 }

@@ -26,6 +26,11 @@ static bool visit_handle(struct call_walk *walk, const struct argument_ref *ref)
     uint64_t handle = field_number(ref->value);
     if (ref_is(ref, "CUstream") && !ref->output) {
         handle = stream_named(current, (void *)handle);
+    } else if (ref_is(ref, "CUcontext") && !ref->output) {
+        const struct context *context = object_of(KIND_CONTEXT, (void *)handle);
+        handle = context ? context_named(context) : handle;
+    } else if (ref_is(ref, "CUgraphConditionalHandle")) {
+        pageable_note_handle(handle);
     } else if (ref_is(ref, "CUfunction")) {
         const struct parameter_layout *layout = NULL;
         handle = kernel_use(current, unlocked(kernel_of_handle((void *)handle)), &layout);
@@ -37,23 +42,15 @@ static bool visit_handle(struct call_walk *walk, const struct argument_ref *ref)
     return handle || !(ref_is(ref, "CUfunction") || ref_is(ref, "CUmodule"));
 }
 
-/* Such a call runs synchronously, unless it is captured. */
-static bool accesses_memory(enum meaning meaning)
-{
-    return meaning == MEANING_SETS_MEMORY || meaning == MEANING_ACCESSES_MEMORY
-        || meaning == MEANING_WAITS_FOR_VALUE || meaning == MEANING_LAUNCHES;
-}
-
 /* A texture may be read by any kernel. */
 static bool visit_address(struct call_walk *walk, const struct argument_ref *ref)
 {
     const struct recorded_call *current = walk->context;
     struct region *region = host_visible_find(field_number(ref->value));
-    enum meaning meaning = meaning_of(current->call->function);
-    bool only_graphs =
-        has_trait(current->call->function, TRAIT_OF_GRAPH) || accesses_memory(meaning);
-    if (region && !current->synchronous)
-        host_visible_expose(region, only_graphs ? TO_GRAPHS : TO_ALL);
+    if (region && (has_trait(current->call->function, TRAIT_OF_GRAPH) || current->captured))
+        host_visible_expose(region, TO_GRAPHS);
+    else if (region && !accesses_memory(current->call->function))
+        host_visible_expose(region, TO_ALL);
     return true;
 }
 
@@ -95,7 +92,8 @@ static bool visit_kernel_node(struct call_walk *walk, const struct argument_ref 
               && parameters_pack(&packed, layout, (void **)number_member(node, "kernelParams"),
                                  (void **)number_member(node, "extra"));
     if (known) {
-        host_visible_expose_pointers(packed.data, packed.size, TO_GRAPHS);
+        pageable_check(current, packed.data, layout);
+        host_visible_expose_parameters(packed.data, layout, TO_GRAPHS);
         field_store(field_member(node, "func"), kernel);
         field_store(field_member(node, "kernelParams"),
                     append_block(&current->bytes, packed.data, packed.size));
@@ -227,11 +225,9 @@ static bool find_host_visible(struct call_walk *walk, const struct argument_ref 
     if (region
         && (meaning_of(function) == MEANING_WAITS_FOR_VALUE
             || (walk->selection && strstr(walk->selection, "WAIT"))))
-        return emit_gap(RECORD_STOPS, "%s waits for a write to host memory", function->name);
-    if (region) {
+        host_visible_watch_word(region, field_number(ref->value));
+    if (region)
         host_visible_expose(region, TO_THIS_CALL);
-        current->synchronous = true;
-    }
     if (ref->role == REF_TARGET && field_number(ref->value))
         return walk_elements(walk, ref, (void *)field_number(ref->value), ref_count(ref));
     return ref->role != REF_STRUCT || walk_members(walk, ref);
@@ -241,16 +237,16 @@ static bool find_host_visible(struct call_walk *walk, const struct argument_ref 
 void described_enter(struct recorded_call *current)
 {
     const struct cupatch_function *function = current->call->function;
-    if (!accesses_memory(meaning_of(function))) {
+    if (!accesses_memory(function)) {
         host_node_enter(current);
         return;
     }
     uint64_t arguments[RECORD_MAX_ARGUMENTS] = {0};
     take_arguments(current->call, function, arguments);
     struct call_walk walk = {.visit = find_host_visible, .context = current};
-    bool runs = !current->captured && walk_arguments(&walk, function, arguments, arguments);
-    current->synchronous = runs && (current->synchronous || function->flags & CUPATCH_LAUNCH)
-                        && host_visible_begin_step(current->stream, false);
+    if (!current->captured && walk_arguments(&walk, function, arguments, arguments))
+        scans_before_work(current,
+                          TO_THIS_CALL | (function->flags & CUPATCH_LAUNCH ? TO_EACH_KERNEL : 0));
 }
 
 void described_exit(struct recorded_call *current)
@@ -270,8 +266,8 @@ void described_exit(struct recorded_call *current)
         emit(RECORD_ALLOCATE, &range, sizeof range, NULL, 0);
     }
     emit_call(current, call->function);
-    if (current->synchronous)
-        host_visible_finish_step(current->stream);
+    if (accesses_memory(call->function))
+        scans_after_work(current);
 }
 
 void memory_node_exit(struct recorded_call *current)

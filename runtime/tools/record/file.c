@@ -5,26 +5,32 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
+#include "base/lock.h"
 #include "tools/output/mapping.h"
 #include "tools/output/output.h"
 #include "tools/record/recorder.h"
 
 #define OWNER_ONLY 0600
+#define MAX_HELD ((size_t)256 << 20)
+#define TIME_STEP_NS 10000000U
 
 static struct output output;
 
 static struct {
     struct recording_writer writer;
     void *live;
+    struct buffer held; /* the file's bytes, until it is claimed */
+    struct lock held_lock;
     bool tried;
     bool open;
     bool faulted;
     bool has_device;
     int device;
     uint64_t last_id;
+    uint64_t context, wanted_context;
+    uint64_t start_ns, noted_ns;
     struct map names;
-    struct map gaps;
-    struct map gap_texts;
 } file;
 
 bool file_init(const char *value, struct error *error)
@@ -34,40 +40,75 @@ bool file_init(const char *value, struct error *error)
     return usable;
 }
 
+/* Several threads may pack data at once. */
 static bool write_at(void *context, const void *bytes, size_t size, uint64_t offset)
 {
-    return output_write_at(context, bytes, size, offset);
+    if (file.live)
+        return output_write_at(context, bytes, size, offset);
+    HOLD_SIGNALS;
+    lock_take(&file.held_lock);
+    bool held = offset + size <= file.held.size
+             || buffer_extend(&file.held, offset + size - file.held.size);
+    if (held)
+        memcpy(file.held.data + offset, bytes, size);
+    lock_release(&file.held_lock);
+    return held;
 }
 
-/* Zeros are written first, since a store to a mapping cannot report a full disk. */
-static bool start(void)
-{
-    void *zeros = calloc(1, RECORDING_LIVE_SIZE);
-    bool has_room = zeros && fchmod(output.file.fd, OWNER_ONLY) == 0
-                 && output_write_at(&output, zeros, RECORDING_LIVE_SIZE, 0);
-    free(zeros);
-    if (!has_room)
-        return false;
-    file.live = mapping_new(NULL, RECORDING_LIVE_SIZE, MAP_SHARED, output.file.fd, 0);
-    return file.live && recording_start(&file.writer, write_at, &output, file.live);
-}
-
-bool file_claim(void)
+bool file_begin(void)
 {
     if (file.tried)
         return false;
     HOLD_SIGNALS;
-    file.tried = true;
-    file.open = output_claim(&output) && start();
-    if (!file.open)
+    void *start = calloc(1, RECORDING_LIVE_SIZE);
+    file.tried = output.registered = true;
+    file.start_ns = clock_nanoseconds();
+    file.open = start && buffer_extend(&file.held, RECORDING_LIVE_SIZE)
+             && recording_start(&file.writer, write_at, &output, start);
+    if (!file.open) {
+        free(start);
         output_stop(&output);
+    }
     return file.open;
 }
 
+/* The start is written before it is mapped, since a store cannot report a full disk. */
+static bool move_to_file(void)
+{
+    memcpy(file.held.data, file.writer.header, RECORDING_LIVE_SIZE);
+    if (fchmod(output.file.fd, OWNER_ONLY) != 0
+        || !output_write_at(&output, file.held.data, file.held.size, 0))
+        return false;
+    void *live = mapping_new(NULL, RECORDING_LIVE_SIZE, MAP_SHARED, output.file.fd, 0);
+    if (!live)
+        return false;
+    free(file.writer.header);
+    file.writer.header = file.live = live;
+    buffer_free(&file.held);
+    return true;
+}
+
+bool file_claim(void)
+{
+    if (file.open && !file.live) {
+        HOLD_SIGNALS;
+        file.open = output_claim(&output) && move_to_file();
+        if (!file.open)
+            output_stop(&output);
+    }
+    return file.open;
+}
+
+const char *file_path(void)
+{
+    return buffer_text(&output.file.path);
+}
+
+/* A process that sent no work takes the name now, unless it ran a program that may have. */
 void file_finish(void)
 {
     HOLD_SIGNALS;
-    if (file.open && !recording_finish(&file.writer))
+    if (file.open && output_finish(&output) && file_claim() && !recording_finish(&file.writer))
         output_stop(&output);
     file.open = false;
     file.tried = true;
@@ -93,39 +134,72 @@ struct recording_writer *recorder_writer(void)
     return file.open ? &file.writer : NULL;
 }
 
+void file_use_context(uint64_t context)
+{
+    file.wanted_context = context;
+}
+
+uint64_t file_context(void)
+{
+    return file.wanted_context ? file.wanted_context : file.context;
+}
+
+static bool needs_context(enum record_type type)
+{
+    switch (type) {
+    case RECORD_MODULE:
+    case RECORD_ALLOCATE:
+    case RECORD_FREE:
+    case RECORD_COPY:
+    case RECORD_LAUNCH:
+    case RECORD_GRAPH_LAUNCH:
+    case RECORD_WAIT:
+    case RECORD_CALLBACK:
+    case RECORD_CALL:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Gives the writer, after the records that say where and when the next one is made. */
+static struct recording_writer *writer_for(enum record_type type)
+{
+    if (file.held.size > MAX_HELD)
+        file_claim();
+    struct recording_writer *writer = recorder_writer();
+    if (!writer || file.faulted)
+        return type == RECORD_GAP ? writer : NULL;
+    uint64_t now = clock_nanoseconds() - file.start_ns;
+    if (!file.noted_ns || now > file.noted_ns + TIME_STEP_NS) {
+        file.noted_ns = now | 1;
+        recording_add(writer, RECORD_TIME, &file.noted_ns, sizeof now, NULL, 0);
+    }
+    if (file_context() != file.context && needs_context(type)) {
+        uint64_t context = file_context();
+        file.context = 0;
+        recording_add(writer, RECORD_CONTEXT, &context, sizeof context, NULL, 0);
+        file.context = context;
+    }
+    if (type == RECORD_CONTEXT_END)
+        file.context = file.wanted_context = 0;
+    return writer;
+}
+
 void emit(enum record_type type, const void *words, size_t words_size, const void *bytes,
           size_t size)
 {
-    struct recording_writer *writer = recorder_writer();
-    if (writer && (!file.faulted || type == RECORD_GAP))
+    struct recording_writer *writer = writer_for(type);
+    if (writer)
         recording_add(writer, type, words, words_size, bytes, size);
 }
 
 void emit_data(enum record_type type, const void *words, size_t words_size, const void *data,
                size_t size)
 {
-    struct recording_writer *writer = recorder_writer();
-    if (writer && !file.faulted)
+    struct recording_writer *writer = writer_for(type);
+    if (writer)
         recording_add_data(writer, type, words, words_size, data, size);
-}
-
-bool emit_gap(uint64_t flags, const char *format, ...)
-{
-    struct buffer text = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    buffer_vprintf(&text, format, arguments);
-    va_end(arguments);
-
-    const char *lasting = map_intern(&file.gap_texts, buffer_text(&text));
-    if (file.open && (!lasting || !map_get(&file.gaps, (uintptr_t)lasting))) {
-        emit(RECORD_GAP, &flags, sizeof flags, text.data, text.size);
-        message("%s: %s; the recording is incomplete", buffer_text(&output.file.path), text.data);
-    }
-    if (lasting)
-        map_put(&file.gaps, (uintptr_t)lasting, &file);
-    buffer_free(&text);
-    return false;
 }
 
 uint64_t emit_name(const char *text)

@@ -7,20 +7,27 @@
 
 #define BLOCK ((size_t)4096)
 #define LONGEST_RUN ((size_t)64 << 20)
+#define SMALL_REGION ((size_t)64 << 10)
+#define MAX_RECENT 64
+#define HOT (TO_THIS_CALL | TO_EACH_KERNEL)
 
 static struct {
     LIST_HEAD(, region) variables;
     LIST_HEAD(, region) pageable; /* these may overlap */
     LIST_HEAD(, region) exposed;
-    uint64_t lowest, end; /* of all that host_visible_find has ever known */
+    LIST_HEAD(, region) hot; /* those that are ending or have a HOT exposure, the newest first */
+    uint64_t lowest, end;    /* of all that host_visible_find has ever known */
 } regions;
 static unsigned exposures; /* of all regions together; it may have bits to spare */
 static uint64_t exposure_changes;
 
-static struct {
-    unsigned reach; /* 0 outside a step */
-    bool recorded;
-} step;
+static bool has_managed, has_marks;
+
+static struct ARRAY(struct watched_word {
+    struct region *region;
+    struct record_data place;
+    uint64_t value;
+}) words;
 
 struct region *host_visible_find(uint64_t address)
 {
@@ -54,14 +61,17 @@ struct region *host_visible_add(struct allocation *allocation, uint64_t address,
     struct region *region = region_new(address, size, kind);
     if (!region)
         return NULL;
+    region->context = allocation ? context_named(allocation->context) : 0;
     if (allocation)
         allocation->object.slots[TOOL_RECORD] = region;
     else
         LIST_INSERT_HEAD(&regions.variables, region, link);
     regions.lowest = regions.end > 0 && regions.lowest < address ? regions.lowest : address;
     regions.end = regions.end > address + size ? regions.end : address + size;
-    if (kind != REGION_PINNED)
+    if (kind == REGION_MANAGED || kind == REGION_VARIABLE) {
+        has_managed = true;
         host_visible_expose(region, TO_ALL);
+    }
     return region;
 }
 
@@ -76,6 +86,12 @@ static void emit_region(enum record_type type, const struct region *region)
         emit(type, &record, sizeof record, NULL, 0);
 }
 
+static void emit_range(enum record_type type, const struct region *region)
+{
+    struct record_host_data range = {{region->address, region->size}, region->id};
+    emit(type, &range, sizeof range, NULL, 0);
+}
+
 void host_visible_release(struct region *region)
 {
     if (--region->pending == 0 && region->removed) {
@@ -88,12 +104,20 @@ void host_visible_remove(struct region *region)
 {
     if (!region)
         return;
-    if (region->announced)
+    for (size_t i = words.count; i-- > 0;) {
+        if (words.items[i].region == region)
+            words.items[i] = words.items[--words.count];
+    }
+    if (region->scanned)
+        emit_range(RECORD_HOST_HIDDEN, region);
+    if (region->hashes)
         emit_region(RECORD_FREE, region);
     if (region->kind == REGION_VARIABLE)
         LIST_REMOVE(region, link);
-    if (region->exposure)
+    if (region->hashes)
         LIST_REMOVE(region, exposed_link);
+    if (region->is_hot)
+        LIST_REMOVE(region, hot_link);
     region->removed = true;
     region->pending++;
     host_visible_release(region);
@@ -103,42 +127,88 @@ void host_visible_after_fork(void)
 {
     memset(&regions, 0, sizeof regions);
     exposures = 0;
+    has_managed = has_marks = false;
+    array_clear(&words);
 }
 
-void host_visible_expose(struct region *region, enum exposure exposure)
+static void make_hot(struct region *region)
 {
-    exposures |= region->exposure & exposure;
-    if (region->exposure & exposure)
+    if (region->is_hot)
         return;
     HOLD_SIGNALS;
-    if (!region->announced) {
-        region->hashes = calloc(region->size / BLOCK + 1, sizeof *region->hashes);
-        region->announced = region->hashes || emit_gap(0, "the recorder ran out of memory");
-        if (!region->announced)
-            return;
-        emit_region(RECORD_ALLOCATE, region);
-    }
-    if (!region->exposure)
-        LIST_INSERT_HEAD(&regions.exposed, region, exposed_link);
-    exposure_changes++;
-    region->exposure |= exposure;
-    exposures |= exposure;
+    LIST_INSERT_HEAD(&regions.hot, region, hot_link);
+    region->is_hot = true;
 }
 
-void host_visible_expose_pointers(const void *bytes, size_t size, enum exposure exposure)
+/* A loop over at least the regions that have one of the exposures. */
+#define REGIONS_EACH(region, wanted)                                                               \
+    for (struct region * (region) = (wanted) & ~HOT ? LIST_FIRST(&regions.exposed)                 \
+                                                    : LIST_FIRST(&regions.hot);                    \
+         (region); (region) = (wanted) & ~HOT ? LIST_NEXT(region, exposed_link)                    \
+                                              : LIST_NEXT(region, hot_link))
+
+/* A region that is exposed stays so, and setting one bit needs no hold on signals. */
+void host_visible_expose(struct region *region, enum exposure exposure)
 {
-    uint64_t lowest = regions.lowest;
-    uint64_t span = regions.end - lowest;
-    for (size_t at = 0; span > 0 && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)bytes + at, sizeof word);
-        struct region *region = word - lowest < span ? host_visible_find(word) : NULL;
+    if (!region->hashes) {
+        HOLD_SIGNALS;
+        if (!(region->hashes = calloc(region->size / BLOCK + 1, sizeof *region->hashes))) {
+            emit_gap(0, "the recorder ran out of memory");
+            return;
+        }
+        region->id = recorder_new_id();
+        emit_region(RECORD_ALLOCATE, region);
+        LIST_INSERT_HEAD(&regions.exposed, region, exposed_link);
+    }
+    if (exposure & HOT)
+        make_hot(region);
+    exposure_changes += !(region->exposure & exposure);
+    exposures |= exposure;
+    region->exposure |= exposure;
+}
+
+static struct region *region_at_word(const char *bytes)
+{
+    uint64_t word = 0;
+    memcpy(&word, bytes, sizeof word);
+    return word - regions.lowest < regions.end - regions.lowest ? host_visible_find(word) : NULL;
+}
+
+void host_visible_expose_pointers(const void *bytes, size_t size)
+{
+    for (size_t at = 0; regions.end > 0 && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
+        struct region *region = region_at_word((const char *)bytes + at);
         if (region)
-            host_visible_expose(region, exposure);
+            host_visible_expose(region, TO_ALL);
     }
 }
 
-void host_visible_expose_to_graphs(uint64_t address, uint64_t size, bool written)
+static bool is_parameter(const struct parameter_layout *layout, size_t offset)
+{
+    for (size_t i = 0; i < layout->count; i++) {
+        if (layout->places[i].offset == offset)
+            return layout->places[i].size == sizeof(uint64_t);
+    }
+    return false;
+}
+
+/* The kernel may store a pointer for later ones. */
+void host_visible_expose_parameters(const void *bytes, const struct parameter_layout *layout,
+                                    enum exposure also)
+{
+    for (size_t at = 0; regions.end > 0 && at + sizeof(uint64_t) <= layout->size;
+         at += sizeof(uint64_t)) {
+        struct region *region = region_at_word((const char *)bytes + at);
+        if (region) {
+            if (region->size <= SMALL_REGION || is_parameter(layout, at))
+                host_visible_expose(region, TO_RECENT);
+            host_visible_expose(region, TO_SOME_KERNELS);
+            host_visible_expose(region, also);
+        }
+    }
+}
+
+void host_visible_expose_to_graphs(uint64_t address, uint64_t size)
 {
     struct region *region = host_visible_find(address);
     for (struct region *known = LIST_FIRST(&regions.pageable); !region && known;
@@ -149,133 +219,199 @@ void host_visible_expose_to_graphs(uint64_t address, uint64_t size, bool written
         if ((region = region_new(address, size, REGION_PAGEABLE)))
             LIST_INSERT_HEAD(&regions.pageable, region, link);
     }
-    if (region) {
-        region->written_by_graph |= written;
+    if (region)
         host_visible_expose(region, TO_GRAPHS);
+}
+
+bool host_visible_any(unsigned wanted)
+{
+    return exposures & wanted && !LIST_EMPTY(&regions.exposed);
+}
+
+bool host_visible_unsettled(unsigned wanted)
+{
+    REGIONS_EACH (region, wanted) {
+        if (region->exposure & wanted && !region->scanned && region->pending > 0)
+            return true;
     }
+    return false;
 }
 
-static bool block_changed(struct region *region, const char *bytes, size_t offset)
+bool host_visible_has_managed(void)
 {
-    size_t size = region->size - offset < BLOCK ? region->size - offset : BLOCK;
-    uint64_t old = region->hashes[offset / BLOCK];
-    region->hashes[offset / BLOCK] = recording_hash(bytes + offset, size).low | 1;
-    return region->hashes[offset / BLOCK] != old;
+    return has_managed;
 }
 
-static void emit_changes(struct region *region, const char *bytes, enum record_type type)
+/* Never 0, which stands for a block that the recording lacks. */
+static uint64_t hash_of(const char *bytes, size_t size)
 {
-    for (size_t start = 0; start < region->size;) {
-        size_t end = start;
-        while (end < region->size && end - start < LONGEST_RUN && block_changed(region, bytes, end))
-            end += BLOCK;
-        struct record_data run = {region->address + start,
-                                  (end < region->size ? end : region->size) - start};
-        if (run.size > 0)
-            emit_data(type, &run, sizeof run, bytes + start, run.size);
-        host_visible_expose_pointers(bytes + start, run.size, TO_ALL);
-        start = end - start == LONGEST_RUN ? end : end + BLOCK;
-    }
+    return recording_hash(bytes, size).low | 1;
 }
 
-static void scan_pageable(struct region *region, enum record_type type)
+static void emit_run(const struct region *region, size_t end, struct buffer *run)
 {
-    if (type == RECORD_HOST_READ && !region->written_by_graph)
-        return;
-    char *copy = malloc(region->size);
-    if (!copy)
+    struct record_host_data data = {{region->address + end - run->size, run->size}, region->id};
+    if (run->failed)
         emit_gap(0, "the recorder ran out of memory");
-    else if (read_untrusted(copy, (const void *)region->address, region->size) == region->size)
-        emit_changes(region, copy, type);
-    free(copy);
+    else if (run->size > 0)
+        emit_data(region->scanned ? RECORD_HOST_CHANGE : RECORD_HOST_WRITE, &data, sizeof data,
+                  run->data, run->size);
+    host_visible_expose_pointers(run->data, run->size);
+    buffer_truncate(run, 0);
 }
 
-static void scan(enum record_type type, unsigned reach)
-{
-    struct region *region = NULL;
-    LIST_FOREACH (region, &regions.exposed, exposed_link) {
-        if (region->exposure & reach && region->kind == REGION_PAGEABLE)
-            scan_pageable(region, type);
-        else if (region->exposure & reach)
-            emit_changes(region, (const char *)region->address, type);
-    }
-}
-
-/* What the host wrote may point into further regions. */
-static void scan_writes(void)
-{
-    for (uint64_t seen = exposure_changes - 1; seen != exposure_changes;) {
-        seen = exposure_changes;
-        scan(RECORD_HOST_WRITE, step.reach);
-    }
-}
-
-/* Also brings `exposures` up to date. */
-static bool has_pending_copy(unsigned reach)
-{
-    const struct region *region = NULL;
-    bool pending = false;
-    exposures = 0;
-    LIST_FOREACH (region, &regions.exposed, exposed_link) {
-        exposures |= region->exposure;
-        pending |= region->exposure & reach && region->pending > 0;
-    }
-    return pending;
-}
-
-bool host_visible_begin_step(uint64_t stream, bool is_graph)
-{
-    unsigned reach = TO_THIS_CALL | TO_ALL | (is_graph ? TO_GRAPHS : 0);
-    if (!(exposures & reach))
-        return false;
-    bool settled = !(callbacks_pending() || has_pending_copy(reach)) || stream_wait(stream);
-    for (uint64_t since = 0; settled && has_pending_copy(reach);)
-        settled = recorder_linger(&since);
-    if (!settled || !(exposures & reach))
-        return false;
-    step.reach = reach;
-    scan_writes();
-    return true;
-}
-
-void host_visible_finish_step(uint64_t stream)
-{
-    step.recorded = true;
-    if (stream_wait(stream)) {
-        emit_value(RECORD_WAIT, stream);
-        scan(RECORD_HOST_READ, step.reach);
-    }
-}
-
-void host_visible_end_step(void)
+/* The memory may change meanwhile, so the hash that is kept is that of the copy which is stored.
+ * Signals are held from the first change on, lest a hash be kept without its record. */
+static void emit_changes_from(struct region *region, const char *bytes, size_t at)
 {
     HOLD_SIGNALS;
-    for (struct region *region = LIST_FIRST(&regions.exposed), *next = NULL; region;
-         region = next) {
-        next = LIST_NEXT(region, exposed_link);
-        if (!(region->exposure &= ~(unsigned)TO_THIS_CALL))
-            LIST_REMOVE(region, exposed_link);
+    struct buffer run = {0};
+    if (!region->scanned)
+        emit_range(RECORD_HOST_VISIBLE, region);
+    for (size_t size = 0; at < region->size; at += size) {
+        uint64_t *hash = &region->hashes[at / BLOCK];
+        size = region->size - at < BLOCK ? region->size - at : BLOCK;
+        bool changed = !*hash || hash_of(bytes + at, size) != *hash;
+        if (!changed || run.size >= LONGEST_RUN)
+            emit_run(region, at, &run);
+        if (changed)
+            buffer_append(&run, bytes + at, size);
+        if (changed && !run.failed)
+            *hash = hash_of(run.data + run.size - size, size);
     }
-    step.reach = 0;
-    step.recorded = false;
+    emit_run(region, region->size, &run);
+    region->scanned = true;
+    buffer_free(&run);
 }
 
-/* The node may run before the launch of its graph has been recorded. */
-bool host_visible_begin_callback(uint64_t id)
+static void emit_changes(struct region *region, const char *bytes)
 {
-    for (uint64_t since = 0; step.reach & TO_GRAPHS && !step.recorded;) {
-        if (!recorder_linger(&since))
-            return false;
+    for (size_t at = 0; at < region->size; at += BLOCK) {
+        size_t size = region->size - at < BLOCK ? region->size - at : BLOCK;
+        if (hash_of(bytes + at, size) != region->hashes[at / BLOCK]) {
+            emit_changes_from(region, bytes, at);
+            return;
+        }
     }
-    if (!(step.reach & TO_GRAPHS))
-        return false;
-    emit_value(RECORD_CALLBACK_BEGIN, id);
-    scan(RECORD_HOST_READ, step.reach);
-    return true;
 }
 
-void host_visible_end_callback(void)
+/* For memory that has been unmapped. It starts over if it comes back. */
+static void hide(struct region *region)
 {
-    scan_writes();
-    emit(RECORD_CALLBACK_END, NULL, 0, NULL, 0);
+    HOLD_SIGNALS;
+    emit_range(RECORD_HOST_HIDDEN, region);
+    memset(region->hashes, 0, (region->size / BLOCK + 1) * sizeof *region->hashes);
+    region->scanned = false;
+}
+
+static void scan(struct region *region)
+{
+    static struct buffer copy;
+    if (region->kind != REGION_PAGEABLE && region->kind != REGION_REGISTERED) {
+        emit_changes(region, (const char *)region->address);
+        return;
+    }
+    if (copy.size < region->size) {
+        HOLD_SIGNALS;
+        if (!buffer_extend(&copy, region->size - copy.size)) {
+            emit_gap(0, "the recorder ran out of memory");
+            return;
+        }
+    }
+    if (read_untrusted(copy.data, (const void *)region->address, region->size) == region->size)
+        emit_changes(region, copy.data);
+    else if (region->scanned)
+        hide(region);
+}
+
+/* What was written may point into further regions. */
+bool host_visible_scan(unsigned wanted, uint64_t max_size)
+{
+    bool whole = true;
+    for (uint64_t seen = exposure_changes - 1; seen != exposure_changes;) {
+        seen = exposure_changes;
+        REGIONS_EACH (region, wanted) {
+            if (region->exposure & wanted && region->size <= max_size && !region->ending
+                && (region->scanned || region->pending == 0))
+                scan(region);
+            whole &= !region->ending;
+        }
+    }
+    return whole;
+}
+
+void host_visible_watch_word(struct region *region, uint64_t address)
+{
+    uint64_t rest = region->address + region->size - address;
+    struct watched_word word = {
+        region, {address, rest < sizeof word.value ? rest : sizeof word.value}, 0};
+    ARRAY_EACH (each, &words) {
+        if (each->place.place == address)
+            return;
+    }
+    HOLD_SIGNALS;
+    read_untrusted(&word.value, (const void *)address, word.place.size);
+    array_push(&words, word);
+}
+
+void host_visible_scan_words(void)
+{
+    ARRAY_EACH (each, &words) {
+        struct region *region = each->region;
+        const void *address = (const void *)each->place.place;
+        uint64_t value = each->value;
+        if (!region->scanned || region->ending)
+            continue;
+        if (region->kind == REGION_REGISTERED)
+            read_untrusted(&value, address, each->place.size);
+        else
+            memcpy(&value, address, each->place.size);
+        if (value == each->value)
+            continue;
+        uint64_t offset = each->place.place - region->address;
+        region->hashes[offset / BLOCK] = region->hashes[(offset + each->place.size - 1) / BLOCK] =
+            0;
+        struct record_host_data data = {each->place, region->id};
+        emit_data(RECORD_HOST_CHANGE, &data, sizeof data, &value, each->place.size);
+        each->value = value;
+    }
+}
+
+static void mark_ending(struct region *region)
+{
+    make_hot(region);
+    region->ending = has_marks = true;
+}
+
+/* A managed variable does not know its module, so each waits for any module's end. */
+void host_visible_mark_ending(struct region *region, const struct cuda_object *owner)
+{
+    if (region && region->hashes)
+        mark_ending(region);
+    if (region || (owner->kind == KIND_MODULE && LIST_EMPTY(&regions.variables)))
+        return;
+    LIST_FOREACH (region, &regions.exposed, exposed_link) {
+        if (region->kind == REGION_VARIABLE || region->context == (uintptr_t)owner->handle)
+            mark_ending(region);
+    }
+}
+
+void host_visible_end_call(void)
+{
+    size_t recent = 0;
+    if (!has_marks && !(exposures & TO_THIS_CALL))
+        return;
+    for (struct region *region = LIST_FIRST(&regions.hot), *next = NULL; region; region = next) {
+        next = LIST_NEXT(region, hot_link);
+        recent += (region->exposure & TO_RECENT) != 0;
+        region->exposure &= ~(unsigned)(TO_THIS_CALL | (recent > MAX_RECENT ? TO_RECENT : 0));
+        region->ending = false;
+        if (!(region->exposure & HOT)) {
+            HOLD_SIGNALS;
+            LIST_REMOVE(region, hot_link);
+            region->is_hot = false;
+        }
+    }
+    exposures &= ~(unsigned)TO_THIS_CALL;
+    has_marks = false;
 }

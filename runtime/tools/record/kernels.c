@@ -111,9 +111,11 @@ void launch_enter(struct recorded_call *current)
         return;
 
     size_t skipped = current->launch.attribute_count * RECORD_LAUNCH_ATTRIBUTE;
-    host_visible_expose_pointers(current->bytes.data + skipped, current->bytes.size - skipped,
-                                 current->captured ? TO_GRAPHS : TO_THIS_CALL);
-    current->synchronous = !current->captured && host_visible_begin_step(current->stream, false);
+    pageable_check(current, current->bytes.data + skipped, layout);
+    host_visible_expose_parameters(current->bytes.data + skipped, layout,
+                                   current->captured ? TO_GRAPHS : TO_THIS_CALL);
+    if (!current->captured)
+        scans_before_work(current, TO_THIS_CALL | TO_EACH_KERNEL);
 }
 
 void launch_exit(struct recorded_call *current)
@@ -125,13 +127,13 @@ void launch_exit(struct recorded_call *current)
     }
     emit(RECORD_LAUNCH, &current->launch, sizeof current->launch, current->bytes.data,
          current->bytes.size);
-    if (current->synchronous)
-        host_visible_finish_step(current->launch.stream);
+    scans_after_work(current);
 }
 
 void graph_launch_enter(struct recorded_call *current)
 {
-    current->synchronous = !current->captured && host_visible_begin_step(current->stream, true);
+    if (!current->captured)
+        scans_before_work(current, TO_GRAPHS | TO_EACH_KERNEL);
 }
 
 static void list_kernel(void *list, const char *name)
@@ -152,6 +154,5 @@ void graph_launch_exit(struct recorded_call *current)
     buffer_truncate(&current->bytes, 0);
     work_each_kernel(work_of(current->call), list_kernel, &current->bytes);
     emit(RECORD_GRAPH_LAUNCH, &launch, sizeof launch, current->bytes.data, current->bytes.size);
-    if (current->synchronous)
-        host_visible_finish_step(launch.stream);
+    scans_after_work(current);
 }

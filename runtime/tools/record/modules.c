@@ -8,19 +8,26 @@ struct managed_variable {
     struct region *region;
 };
 
+/* A module or library as replay loads it, in one context. */
+struct module_instance {
+    LIST_ENTRY(module_instance) link, sibling_link;
+    struct recorded_module *module;
+    uint64_t id;
+    uint64_t context;     /* 0 before any was current */
+    struct map announced; /* the addresses of its variables */
+};
+
 /* In the slot of what a load gave. */
 struct recorded_module {
-    LIST_ENTRY(recorded_module) link;
-    struct record_module record; /* its id is 0 until it is used */
+    struct record_module record; /* without its id */
     struct whole_image image;
     bool lost_option; /* one that changes its code, and that the record cannot hold */
-    uint64_t context;
-    bool has_variables;
-    struct map announced;                          /* the addresses of its variables */
+    uint64_t context; /* of a module that is no library */
+    LIST_HEAD(, module_instance) instances;
     struct ARRAY(struct managed_variable) managed; /* these outlive a context */
 };
 
-static LIST_HEAD(, recorded_module) used_libraries;
+static LIST_HEAD(, module_instance) instances;
 static struct map variable_names;
 
 struct recorded_module *module_recorded(const struct module *module)
@@ -28,54 +35,85 @@ struct recorded_module *module_recorded(const struct module *module)
     return !module ? NULL : (module->library ? module->library : module)->object.slots[TOOL_RECORD];
 }
 
-static void announce_managed(struct recorded_module *module, struct managed_variable *variable)
+static void announce_managed(struct module_instance *instance, struct managed_variable *variable)
 {
     struct record_variable *record = &variable->record;
-    record->module = module->record.id;
-    map_put(&module->announced, record->address, module);
+    const struct module_instance *first = LIST_FIRST(&instance->module->instances);
+    if (LIST_NEXT(first, sibling_link))
+        emit_gap(0, "a library with __managed__ variables is used in two contexts at once");
+    if (variable->region)
+        return;
+    record->module = instance->id;
+    map_put(&instance->announced, record->address, instance);
     emit(RECORD_VARIABLE, record, sizeof *record, NULL, 0);
     variable->region = host_visible_add(NULL, record->address, record->size, REGION_VARIABLE);
 }
 
-uint64_t module_use(const struct recorded_call *current, struct recorded_module *module)
+static struct module_instance *instance_new(const struct recorded_call *current,
+                                            struct recorded_module *module, uint64_t context)
 {
-    uint64_t context = context_named(current->context);
-    if (!module->context)
-        module->context = context;
-    else if (context && module->context != context && module->has_variables)
-        emit_gap(0, "a library with variables is used in two contexts at once");
-    if (module->record.id)
-        return module->record.id;
-
     HOLD_SIGNALS;
-    module->record.id = recorder_new_id();
-    if (module->record.is_library)
-        LIST_INSERT_HEAD(&used_libraries, module, link);
+    struct module_instance *instance = calloc(1, sizeof *instance);
+    if (!instance) {
+        emit_gap(0, "the recorder ran out of memory");
+        return NULL;
+    }
+    *instance = (struct module_instance){.module = module, recorder_new_id(), context};
+    LIST_INSERT_HEAD(&instances, instance, link);
+    LIST_INSERT_HEAD(&module->instances, instance, sibling_link);
+
+    struct record_module record = module->record;
     struct device_code code = whole_image_bytes(&module->image);
-    module->record.size = code.size;
-    module->record.part_count = module->image.part_count;
+    record.id = instance->id;
+    record.size = code.size;
+    record.part_count = module->image.part_count;
     if (!code.bytes)
         emit_gap(0, "an image does not fit in memory");
     if (module->lost_option)
         emit_gap(0,
                  "an image was loaded with a JIT option that changes its code and cannot be kept");
-    emit_data(RECORD_MODULE, &module->record, sizeof module->record, code.bytes, code.size);
+    file_use_context(context);
+    emit_data(RECORD_MODULE, &record, sizeof record, code.bytes, code.size);
+    file_use_context(current->context_name);
     ARRAY_EACH (variable, &module->managed)
-        announce_managed(module, variable);
-    return module->record.id;
+        announce_managed(instance, variable);
+    return instance;
 }
 
-static void retire(struct recorded_module *module)
+/* What comes before any context is loaded in the first. */
+static struct module_instance *instance_of(const struct recorded_call *current,
+                                           struct recorded_module *module)
 {
-    if (!module->record.id)
-        return;
-    ARRAY_EACH (variable, &module->managed)
-        host_visible_remove(variable->region);
-    emit_value(RECORD_UNLOAD, module->record.id);
-    map_free(&module->announced);
-    if (module->record.is_library)
-        LIST_REMOVE(module, link);
-    module->record.id = module->context = 0;
+    uint64_t context = module->context ? module->context : file_context();
+    struct module_instance *instance = NULL;
+    LIST_FOREACH (instance, &module->instances, sibling_link) {
+        if (!instance->context)
+            instance->context = context;
+        if (instance->context == context)
+            return instance;
+    }
+    return instance_new(current, module, context);
+}
+
+uint64_t module_use(const struct recorded_call *current, struct recorded_module *module)
+{
+    const struct module_instance *instance = instance_of(current, module);
+    return instance ? instance->id : 0;
+}
+
+static void retire(struct module_instance *instance)
+{
+    ARRAY_EACH (variable, &instance->module->managed) {
+        if (variable->record.module == instance->id) {
+            host_visible_remove(variable->region);
+            variable->region = NULL;
+        }
+    }
+    emit_value(RECORD_UNLOAD, instance->id);
+    LIST_REMOVE(instance, link);
+    LIST_REMOVE(instance, sibling_link);
+    map_free(&instance->announced);
+    free(instance);
 }
 
 void modules_end(struct module *module)
@@ -83,26 +121,28 @@ void modules_end(struct module *module)
     struct recorded_module *recorded = module->object.slots[TOOL_RECORD];
     if (!recorded)
         return;
-    retire(recorded);
+    for (struct module_instance *each = LIST_FIRST(&recorded->instances), *next = NULL; each;
+         each = next) {
+        next = LIST_NEXT(each, sibling_link);
+        retire(each);
+    }
     whole_image_free(&recorded->image);
     array_free(&recorded->managed);
     free(recorded);
 }
 
-/* Replay runs every context in one, so it loads a library anew to have its variables start over. */
 void modules_end_context(uint64_t context)
 {
-    for (struct recorded_module *each = LIST_FIRST(&used_libraries), *next = NULL; each;
-         each = next) {
+    for (struct module_instance *each = LIST_FIRST(&instances), *next = NULL; each; each = next) {
         next = LIST_NEXT(each, link);
-        if (each->context == context)
+        if (each->context == context || !each->context)
             retire(each);
     }
 }
 
 void modules_after_fork(void)
 {
-    LIST_INIT(&used_libraries);
+    LIST_INIT(&instances);
 }
 
 static bool is_preserved(const struct jit_options *options)
@@ -171,18 +211,20 @@ void find_variable_exit(struct recorded_call *current)
         emit_gap(0, "the image that holds %s was not seen", name ? name : "a variable");
         return;
     }
-    variable.module = module_use(current, module);
-    if (map_get(&module->announced, variable.address))
+    if (holder->context)
+        file_use_context(context_named(holder->context));
+    struct module_instance *instance = instance_of(current, module);
+    if (!instance || map_get(&instance->announced, variable.address))
         return;
-    map_put(&module->announced, variable.address, module);
+    map_put(&instance->announced, variable.address, instance);
+    variable.module = instance->id;
     variable.name = emit_name(name);
     if (!managed
         && !unlocked(address_attribute(variable.address, CU_POINTER_ATTRIBUTE_IS_MANAGED))) {
-        module->has_variables = true;
         emit(RECORD_VARIABLE, &variable, sizeof variable, NULL, 0);
     } else {
         HOLD_SIGNALS;
         if (array_push(&module->managed, {.record = variable}))
-            announce_managed(module, &module->managed.items[module->managed.count - 1]);
+            announce_managed(instance, &module->managed.items[module->managed.count - 1]);
     }
 }

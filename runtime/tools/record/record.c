@@ -23,7 +23,7 @@ static const struct handlers by_meaning[MEANING_COUNT] = {
     [MEANING_GETS_MANAGED_VARIABLE] = {NULL, find_variable_exit},
     [MEANING_LAUNCHES] = {launch_enter, launch_exit},
     [MEANING_LAUNCHES_GRAPH] = {graph_launch_enter, graph_launch_exit},
-    [MEANING_COPIES] = {NULL, copy_exit},
+    [MEANING_COPIES] = {copy_enter, copy_exit},
     [MEANING_ALLOCATES] = {NULL, allocate_exit},
     [MEANING_ALLOCATES_IN_STREAM] = {NULL, allocate_exit},
     [MEANING_ALLOCATES_MANAGED] = {NULL, allocate_host_exit},
@@ -32,9 +32,10 @@ static const struct handlers by_meaning[MEANING_COUNT] = {
     [MEANING_FREES] = {free_enter, free_exit},
     [MEANING_ADDS_MEMORY_NODE] = {NULL, memory_node_exit},
     [MEANING_GETS_DEVICE_POINTER] = {NULL, show_host_exit},
-    [MEANING_WAITS] = {NULL, wait_exit},
-    [MEANING_POLLS] = {NULL, wait_exit},
+    [MEANING_WAITS] = {wait_enter, wait_exit},
+    [MEANING_POLLS] = {wait_enter, wait_exit},
     [MEANING_ORDERS_CONTEXT] = {NULL, wait_exit},
+    [MEANING_CREATES_STREAM] = {NULL, green_stream_exit},
     [MEANING_CALLS_BACK] = {callback_enter, callback_exit},
 };
 
@@ -47,7 +48,9 @@ static _Atomic uint64_t thread_count;
 
 void recorder_lock(void)
 {
+    const struct recorded_call *current = own_thread;
     lock_take(&lock);
+    file_use_context(current && current->busy ? current->context_name : 0);
 }
 
 void recorder_unlock(void)
@@ -83,6 +86,17 @@ static struct handlers handlers_of(const struct cupatch_function *function)
                                            : by_meaning[meaning_of(function)];
 }
 
+/* The context that a call names, by itself or by a stream; else NULL. */
+static struct context *context_given(const struct cupatch_call *call, void *stream)
+{
+    const struct cupatch_function *function = call->function;
+    const struct stream *known = object_of(KIND_STREAM, stream);
+    bool names_context = meaning_of(function) == MEANING_WAITS && function->parameter_count == 1;
+    if (known)
+        return known->context;
+    return names_context ? object_of(KIND_CONTEXT, pointer_argument(call, 0)) : NULL;
+}
+
 /* Before the lock is taken, since the driver may have to be asked. */
 static void locate(struct recorded_call *current)
 {
@@ -94,9 +108,10 @@ static void locate(struct recorded_call *current)
     current->stream = stream_named(current, stream);
     current->captured =
         names_stream && (work ? work_state(work) : stream_state(stream)) == STREAM_CAPTURES;
-    current->context = work ? work_context(work) : NULL;
+    current->context = work ? work_context(work) : context_given(call, stream);
     if (!current->context)
         current->context = context_of_thread();
+    current->context_name = context_named(current->context);
     if (work)
         work_kernel(work);
 }
@@ -104,7 +119,9 @@ static void locate(struct recorded_call *current)
 static void begin(struct recorded_call *current)
 {
     const struct cupatch_function *function = current->call->function;
-    bool first = file_claim();
+    bool first = file_begin();
+    if (work_kind_of(function))
+        file_claim();
     if (!recorder_writer() || file_has_fault())
         return;
     if (current->context && first)
@@ -138,8 +155,9 @@ static void enter(void *context, struct cupatch_call *call)
     }
     current->call = call;
     atomic_signal_fence(memory_order_release);
+    current->context_name = 0;
     current->busy = true;
-    current->synchronous = current->dropped = false;
+    current->synchronous = current->dropped = current->free_waits = false;
     if (!current->thread)
         current->thread = ++thread_count;
 
@@ -163,6 +181,7 @@ static void end(struct recorded_call *current)
     emit_result(call->result);
     if (!happened || !handler || !recorder_writer())
         return;
+    scans_before_record();
     if (!file_has_fault())
         handler(current);
     else if (runs_kernels(call->function) || handler == copy_exit)
@@ -178,8 +197,7 @@ static void leave(void *context, struct cupatch_call *call)
     recorder_lock();
     end(current);
     callbacks_restore(current);
-    if (current->synchronous)
-        host_visible_end_step();
+    scans_end_call(current);
     bool has_ended = !recorder_writer();
     recorder_unlock();
     if (current->ordered) {
@@ -205,8 +223,8 @@ static void call_left(const struct cupatch_call *call)
     if (handlers_of(call->function).exit != wait_exit)
         emit_gap(0, "the program left %s before it returned, so its effect is not known",
                  call->function->name);
-    if (lock_is_held(&turn) || current->synchronous)
-        host_visible_end_step();
+    current->ordered = lock_is_held(&turn);
+    scans_end_call(current);
     current->wrapper = NULL;
     current->kept[0] = 0;
     recorder_unlock();
@@ -216,7 +234,7 @@ static void call_left(const struct cupatch_call *call)
     current->busy = false;
 }
 
-/* cuInit changes nothing, but claims the file. */
+/* cuInit changes nothing, but begins the recording. */
 static bool wants(void *context, const struct cupatch_function *function)
 {
     (void)context;
@@ -236,7 +254,9 @@ static void module_loaded(struct module *module, const struct module_load *load)
 static void limit_set(int limit, size_t value)
 {
     struct record_call record = {.arguments = {(uint64_t)limit, value}};
+    uint64_t context = context_named(context_of_thread());
     recorder_lock();
+    file_use_context(context);
     record.symbol = emit_name("cuCtxSetLimit");
     emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[2]), NULL, 0);
     recorder_unlock();
@@ -251,8 +271,11 @@ static bool is_whole_context(const struct cuda_object *object)
 static void ending(struct cuda_object *object)
 {
     recorder_lock();
-    if (is_whole_context(object))
+    host_visible_mark_ending(NULL, object);
+    if (is_whole_context(object)) {
+        file_use_context((uintptr_t)object->handle);
         emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
+    }
     recorder_unlock();
 }
 
@@ -263,12 +286,14 @@ static void ended(struct cuda_object *object)
     recorder_lock();
     HOLD_SIGNALS;
     if (object->kind == KIND_ALLOCATION) {
+        file_use_context(context_named(((struct allocation *)object)->context));
         host_visible_remove(object->slots[TOOL_RECORD]);
     } else if (object->kind == KIND_MODULE) {
         modules_end((struct module *)object);
     } else if (is_whole_context(object)) {
         modules_end_context((uintptr_t)object->handle);
         emit_value(RECORD_CONTEXT_END, (uintptr_t)object->handle);
+        scans_after_other_wait();
     } else {
         free(object->slots[TOOL_RECORD]);
     }
@@ -290,6 +315,9 @@ static void after_fork(void)
     per_thread_abandon(&threads, &own_thread);
     modules_after_fork();
     host_visible_after_fork();
+    scans_after_fork();
+    copies_after_fork();
+    gaps_after_fork();
     file_after_fork();
 }
 
@@ -310,6 +338,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     if (!check_company(settings, error)
         || !file_init(settings_text(settings, SETTING_RECORD), error))
         return TOOL_FAILED;
+    scans_init(settings_flag(settings, SETTING_RECORD_WAITS));
     per_thread_init(&threads, sizeof(struct recorded_call));
     return TOOL_STARTED;
 }

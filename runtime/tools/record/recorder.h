@@ -17,12 +17,14 @@ struct recorded_call {
     struct cupatch_call *call;
     uint64_t thread;
     struct context *context;
-    uint64_t stream; /* as the recording names it */
+    uint64_t context_name, stream; /* as the recording names them */
+    uint64_t sent_before;          /* how much work had been sent when it began to wait */
     bool captured;
-    bool frees_region;
+    bool frees_region, free_waits;
     bool busy;
     bool ordered;
-    bool synchronous; /* it is followed by a wait, and a look at host-visible memory */
+    bool sends;
+    bool synchronous; /* it is followed by a wait, and a scan of host-visible memory */
     bool dropped;     /* there is a gap in its place */
     struct record_launch launch;
     struct buffer bytes;
@@ -58,8 +60,18 @@ static inline uint64_t context_named(const struct context *context)
 
 bool file_init(const char *value, struct error *error);
 
-/* True the one time that it opens the file. */
+/* True the one time that it begins the recording, which is kept in memory until file_claim. */
+bool file_begin(void);
+
+/* For a process that sends work: opens the file. False if the recording has ended. */
 bool file_claim(void);
+const char *file_path(void);
+
+/* The records that follow, until the lock is taken again, belong to this context unless it is 0. */
+void file_use_context(uint64_t context);
+
+/* The context that replay will be in, or 0. */
+uint64_t file_context(void);
 
 void file_finish(void);
 void file_after_fork(void);
@@ -80,9 +92,6 @@ static inline void emit_value(enum record_type type, uint64_t value)
     emit(type, &value, sizeof value, NULL, 0);
 }
 
-/* Says once what cannot be recorded, marks the file incomplete, and gives false. */
-bool emit_gap(uint64_t flags, const char *format, ...) PRINTF_LIKE(2);
-
 /* The number that stands for a text in records. The text must last. */
 uint64_t emit_name(const char *text);
 
@@ -95,6 +104,14 @@ uint64_t recorder_new_id(void);
 /* Whether it is the one device that is recorded; else there is a gap. */
 bool recorder_accepts_device(int device);
 
+/* ---- gaps.c ---- */
+
+/* Says once what cannot be recorded, marks the file incomplete, and gives false. */
+bool emit_gap(uint64_t flags, const char *format, ...) PRINTF_LIKE(2);
+
+void emit_added_wait(const char *cause);
+void gaps_after_fork(void);
+
 /* ---- modules.c and kernels.c: code enters the recording when it is first used, since most never
  * is ---- */
 
@@ -103,7 +120,7 @@ struct recorded_module;
 /* For a library's module, the library's. NULL if its image is not known. */
 struct recorded_module *module_recorded(const struct module *module);
 
-/* Its number in the recording. */
+/* Its number in the recording. A library has one for each context. */
 uint64_t module_use(const struct recorded_call *current, struct recorded_module *module);
 
 void modules_keep_image(struct module *module, const struct module_load *load);
@@ -116,8 +133,19 @@ void modules_after_fork(void);
 uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
                     const struct parameter_layout **layout);
 
+void copies_after_fork(void);
+
 /* Makes the host sides of a graph's CUDA_MEMCPY3D addresses of host-visible memory. */
 void copy_expose_node(CUDA_MEMCPY3D *shape);
+
+/* ---- pageable.c ---- */
+
+/* Makes a gap if a parameter leads to plain host memory that the device can use. */
+void pageable_check(const struct recorded_call *current, const char *parameters,
+                    const struct parameter_layout *layout);
+
+/* For a handle that kernels are given, and that may look like such an address. */
+void pageable_note_handle(uint64_t handle);
 
 /* ---- streams.c: a stream is named as the recording names it. ---- */
 
@@ -127,25 +155,33 @@ void *stream_handle(uint64_t stream);
 /* False after a fault, or after so long that the stream must be waiting for the program. */
 bool stream_wait(uint64_t stream);
 
+bool stream_is_idle(uint64_t stream);
+
+/* As stream_wait, and tells the user the cause if the stream is not idle. */
+bool stream_add_wait(uint64_t stream, const char *cause);
+
 /* Lets other threads run for a moment. False, with a gap, once that has gone on for too long. */
 bool recorder_linger(uint64_t *since);
 
-record_handler wait_exit;
+record_handler wait_enter, wait_exit, green_stream_exit;
 
 /* ---- The handlers of the other kinds of call. An exit runs only after a success. ---- */
 
 record_handler described_enter, described_exit, hint_exit, memory_node_exit;
 record_handler find_variable_exit;
 record_handler launch_enter, launch_exit, graph_launch_enter, graph_launch_exit;
-record_handler copy_exit;
+record_handler copy_enter, copy_exit;
 record_handler allocate_exit, allocate_host_exit, free_enter, free_exit, show_host_exit;
 record_handler callback_enter, callback_exit, host_node_enter;
 
 /* Runs after every call, to give back arguments that an `enter` changed. */
 record_handler callbacks_restore;
 
-/* Whether one of the program's host callbacks may have yet to run. */
+/* Whether one of the program's host callbacks, outside a graph, has yet to run. */
 bool callbacks_pending(void);
+
+/* Whether any graph has been given a host node. */
+bool callbacks_have_nodes(void);
 
 /* The number of the host node whose data this is. */
 uint64_t host_node_id(uint64_t data);

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "tools/record/recorder.h"
+#include "tools/record/host_visible.h"
 
 #define SPIN_NANOSECONDS 2000000U
 #define NAP_MICROSECONDS 50
@@ -41,28 +41,77 @@ bool recorder_linger(uint64_t *since)
 }
 
 /* Another thread's capture would otherwise forbid the query. */
-bool stream_wait(uint64_t stream)
+static int query(uint64_t stream)
 {
-    uint64_t since = 0;
-    int result = 0;
+    recorder_unlock();
     int mode = driver_relax_capture();
-    do
-        result = unlocked(cuda.cuStreamQuery(stream_handle(stream)));
-    while (result == CUDA_ERROR_NOT_READY && recorder_linger(&since));
+    int result = cuda.cuStreamQuery(stream_handle(stream));
     driver_restore_capture(mode);
+    recorder_lock();
+    return result;
+}
+
+bool stream_is_idle(uint64_t stream)
+{
+    return query(stream) == 0;
+}
+
+bool stream_add_wait(uint64_t stream, const char *cause)
+{
+    int result = query(stream);
+    if (result == CUDA_ERROR_NOT_READY && cause)
+        emit_added_wait(cause);
+    for (uint64_t since = 0; result == CUDA_ERROR_NOT_READY && recorder_linger(&since);)
+        result = query(stream);
     emit_result((uint64_t)result);
     return result == 0;
 }
 
-/* A query that succeeds tells the program as much as a wait does. */
+bool stream_wait(uint64_t stream)
+{
+    return stream_add_wait(stream, NULL);
+}
+
+void wait_enter(struct recorded_call *current)
+{
+    const struct cupatch_function *function = current->call->function;
+    if (meaning_of(function) == MEANING_ORDERS_CONTEXT)
+        return;
+    if (!has_trait(function, TRAIT_OF_EVENT)
+        && parameter_with(function, ROLE_STREAM) == NO_PARAMETER)
+        current->stream = RECORD_ALL_STREAMS;
+    scans_before_wait(current);
+}
+
+/* A query that succeeds tells the program as much as a wait does. Replay has a green context's work
+ * in the primary one, so there a wait for it takes in more than it did. */
 void wait_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    if (has_trait(call->function, TRAIT_OF_EVENT)) {
+    bool is_green = current->context && current->context->host != current->context;
+    if (meaning_of(call->function) == MEANING_ORDERS_CONTEXT) {
+        emit_value(RECORD_WAIT, RECORD_ALL_CONTEXTS);
+    } else if (has_trait(call->function, TRAIT_OF_EVENT)) {
         struct record_call wait = {emit_name("cuEventSynchronize"), 0, {number_argument(call, 0)}};
         emit(RECORD_CALL, &wait, offsetof(struct record_call, arguments[1]), NULL, 0);
+        scans_after_wait(current, true);
     } else {
-        bool of_stream = parameter_with(call->function, ROLE_STREAM) != NO_PARAMETER;
-        emit_value(RECORD_WAIT, of_stream ? current->stream : RECORD_ALL_STREAMS);
+        emit_value(RECORD_WAIT, current->stream);
+        scans_after_wait(current,
+                         !is_green || (current->stream && current->stream != RECORD_ALL_STREAMS));
     }
+}
+
+/* cuGreenCtxStreamCreate(stream, context, flags, priority) */
+void green_stream_exit(struct recorded_call *current)
+{
+    const struct cupatch_call *call = current->call;
+    uint64_t bytes[] = {sizeof(void *), (uintptr_t)output_argument(call, 0)};
+    const struct stream *stream = object_of(KIND_STREAM, (void *)bytes[1]);
+    struct record_call record = {
+        emit_name("cuStreamCreateWithPriority"),
+        0,
+        {sizeof *bytes, CU_STREAM_NON_BLOCKING, (uint32_t)number_argument(call, 3)}};
+    file_use_context(stream ? context_named(stream->context) : 0);
+    emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[3]), bytes, sizeof bytes);
 }

@@ -1,0 +1,226 @@
+/*
+ * When host-visible memory is scanned. The host's writes must be in the recording before work that
+ * may overwrite them, and the device's before the host may: so before work is sent, and after a
+ * wait.
+ */
+#include "base/clock.h"
+#include "tools/record/host_visible.h"
+
+#define SIGNAL_REGION_SIZE ((uint64_t)1 << 20)
+#define SENDER_PATIENCE_NS 200000000U
+
+static bool always_waits;
+static int managed_is_concurrent = -1; /* until the driver has been asked */
+
+static struct {
+    uint64_t sent;       /* rises as each call that sends work begins, and as it ends */
+    uint64_t scanned_at; /* its value when all work had ended and all was scanned */
+    uint64_t freed_at;   /* its value at the last free that waited, in the same way */
+    unsigned senders;    /* calls whose kernel may be running, though its record is yet to come */
+    bool after_wait;     /* no kernel has been sent since the program last waited */
+    bool in_graph;       /* a graph with host nodes is being waited for */
+    bool graph_recorded;
+} work;
+
+void scans_init(bool always)
+{
+    always_waits = always;
+}
+
+void scans_after_fork(void)
+{
+    work = (__typeof__(work)){0};
+}
+
+static void scan_all(uint64_t flags)
+{
+    bool whole = host_visible_scan(ANY_EXPOSURE, UINT64_MAX);
+    emit_value(RECORD_HOST_CHECK, whole ? flags : 0);
+}
+
+/* Without concurrent access, the host faults if it reads managed memory while any kernel runs. */
+static bool managed_needs_waits(const struct recorded_call *current)
+{
+    if (managed_is_concurrent < 0 && host_visible_has_managed() && current->context) {
+        int value = 0;
+        unlocked(cuda.cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                                           current->context->device));
+        managed_is_concurrent = value != 0;
+    }
+    return managed_is_concurrent == 0;
+}
+
+/* Why the work must be waited for, or NULL. */
+static const char *cause_of_waits(const struct recorded_call *current, bool has_host_nodes)
+{
+    if (has_host_nodes)
+        return "a graph may have host nodes that use memory which the device can reach";
+    if (managed_needs_waits(current))
+        return "this GPU does not let the host read managed memory while a kernel runs";
+    return always_waits ? "CUPATCH_RECORD_WAITS is set" : NULL;
+}
+
+static void await_earlier_work(const struct recorded_call *current, unsigned reach)
+{
+    if (callbacks_pending())
+        stream_add_wait(current->stream,
+                        "a host callback may write memory that the next work reads");
+    bool settled = !host_visible_unsettled(reach)
+                || stream_add_wait(current->stream, "work is given pinned memory that a copy has "
+                                                    "yet to fill");
+    for (uint64_t since = 0; settled && host_visible_unsettled(reach);)
+        settled = recorder_linger(&since);
+}
+
+void scans_before_work(struct recorded_call *current, unsigned reach)
+{
+    if (reach & TO_EACH_KERNEL && (work.after_wait || always_waits)) {
+        reach |= TO_SOME_KERNELS;
+        work.after_wait = false;
+    }
+    bool reaches = host_visible_any(reach);
+    if (reaches) {
+        bool has_host_nodes = reach & TO_GRAPHS && callbacks_have_nodes();
+        const char *cause = cause_of_waits(current, has_host_nodes);
+        await_earlier_work(current, reach);
+        host_visible_scan(reach, UINT64_MAX);
+        if (cause)
+            emit_added_wait(cause);
+        current->synchronous = cause != NULL;
+        work.in_graph = cause && reach & TO_GRAPHS;
+    }
+    work.sent++;
+    current->sends = reaches && work_kind_of(current->call->function) != CUPATCH_WORK_COPY;
+    work.senders += current->sends;
+}
+
+static void end_sending(struct recorded_call *current)
+{
+    work.senders -= current->sends && work.senders > 0;
+    current->sends = false;
+}
+
+void scans_after_work(struct recorded_call *current)
+{
+    end_sending(current);
+    work.sent++;
+    work.graph_recorded = work.in_graph;
+    if (current->synchronous && stream_wait(current->stream)) {
+        emit_value(RECORD_WAIT, current->stream);
+        scan_all(CHECK_CERTAIN);
+    }
+}
+
+void scans_end_call(struct recorded_call *current)
+{
+    end_sending(current);
+    if (current->synchronous)
+        work.in_graph = work.graph_recorded = false;
+    if (current->ordered)
+        host_visible_end_call();
+}
+
+/* A change that came before its launch in the file would pass for the host's. */
+static void await_senders(void)
+{
+    uint64_t since = 0;
+    while (work.senders > 0 && (!since || clock_nanoseconds() - since < SENDER_PATIENCE_NS)
+           && recorder_linger(&since))
+        continue;
+}
+
+/* Where managed memory forces waits, each piece of work has had its scan. */
+static bool has_news(void)
+{
+    return work.sent != work.scanned_at && host_visible_any(ANY_EXPOSURE)
+        && managed_is_concurrent != 0;
+}
+
+/* The work may itself be waiting for a flag that the host has set since it was sent. */
+void scans_before_wait(struct recorded_call *current)
+{
+    current->sent_before = work.sent;
+    if (has_news() && !work.in_graph && !managed_needs_waits(current)
+        && !unlocked(driver_has_shut_down())) {
+        await_senders();
+        host_visible_scan(TO_EACH_KERNEL, SIGNAL_REGION_SIZE);
+    }
+}
+
+/* Replay also waits for what other threads have sent meanwhile, which the program did not. */
+void scans_after_wait(const struct recorded_call *current, bool certain)
+{
+    work.after_wait = true;
+    if (!has_news())
+        return;
+    certain &= current->sent_before == work.sent && work.senders == 0;
+    await_senders();
+    scan_all(certain ? CHECK_CERTAIN : 0);
+    if (certain && current->stream == RECORD_ALL_STREAMS && !contexts_are_several)
+        work.scanned_at = work.sent;
+}
+
+/* The legacy stream must not be asked during a capture. */
+void scans_after_likely_wait(struct recorded_call *current)
+{
+    current->sent_before = work.sent;
+    bool certain = has_news() && (current->stream || streams_maybe_capturing == 0)
+                && stream_is_idle(current->stream);
+    if (certain)
+        emit_value(RECORD_WAIT, current->stream);
+    scans_after_wait(current, certain);
+}
+
+void scans_after_other_wait(void)
+{
+    work.after_wait = true;
+    if (has_news()) {
+        await_senders();
+        scan_all(0);
+    }
+}
+
+/* A program may free thousands of buffers in a row. */
+void scans_before_free(struct recorded_call *current)
+{
+    if (work.freed_at != work.sent)
+        scans_before_wait(current);
+}
+
+void scans_after_free(struct recorded_call *current)
+{
+    if (work.freed_at == work.sent)
+        return;
+    if (!contexts_are_several && current->sent_before == work.sent)
+        work.freed_at = work.sent;
+    if (current->context_name == context_named(current->context))
+        scans_after_likely_wait(current);
+    else
+        scans_after_other_wait();
+}
+
+void scans_before_record(void)
+{
+    if (work.senders == 0 && managed_is_concurrent != 0)
+        host_visible_scan_words();
+}
+
+/* A node may run before the launch of its graph has been recorded. */
+bool scans_before_node(uint64_t node)
+{
+    for (uint64_t since = 0; work.in_graph && !work.graph_recorded;) {
+        if (!recorder_linger(&since))
+            return false;
+    }
+    if (!work.in_graph)
+        return false;
+    emit_value(RECORD_CALLBACK_BEGIN, node);
+    scan_all(CHECK_AT_HOST_NODE);
+    return true;
+}
+
+void scans_after_node(void)
+{
+    host_visible_scan(ANY_EXPOSURE, UINT64_MAX);
+    emit(RECORD_CALLBACK_END, NULL, 0, NULL, 0);
+}
