@@ -204,8 +204,8 @@ bool module_list_variables(struct replay *replay, struct replayed_module *module
     struct buffer bytes = {0};
     struct cubin cubin;
     struct error unread;
-    if (device_image_choose(code, replay->architecture, &image, &unread)
-        && image.kind == IMAGE_CUBIN && device_image_unpack(&image, &bytes, &unread)
+    if (device_image_for_symbols(code, replay->architecture, &image)
+        && device_image_unpack(&image, &bytes, &unread)
         && cubin_open(&cubin, bytes.data, bytes.size, &unread)) {
         struct cubin_variable variable;
         for (size_t cursor = 0; cubin_next_variable(&cubin, &cursor, &variable);)

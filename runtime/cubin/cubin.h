@@ -101,9 +101,6 @@ struct cubin_relocation cubin_relocation(const struct cubin_section *table, size
  */
 bool cubin_bind(struct buffer *image, const char *name, uint64_t address, struct error *error);
 
-/* code_addresses.c: whether a variable starts with the address of a function in it. */
-bool cubin_holds_code_address(const struct cubin *cubin, const char *variable);
-
 /* needs.c: what a linked kernel needs in order to run, with everything that it calls. */
 
 /* The stack of a kernel with recursion. The driver gives each thread the context's stack limit. */

@@ -149,6 +149,25 @@ bool device_image_choose(struct device_code code, unsigned architecture, struct 
     return listed && (best > 0 || error_set(error, "it has no code for sm_%u", architecture));
 }
 
+bool device_image_for_symbols(struct device_code code, unsigned architecture,
+                              struct device_image *image)
+{
+    struct error ignored;
+    if (device_image_choose(code, architecture, image, &ignored) && image->kind == IMAGE_CUBIN)
+        return true;
+    struct device_images images = {0};
+    bool listed = device_images_list(code, &images, &ignored);
+    bool found = false;
+    ARRAY_EACH (candidate, &images) {
+        if (listed && candidate->kind == IMAGE_CUBIN) {
+            *image = *candidate;
+            found = true;
+        }
+    }
+    array_free(&images);
+    return found;
+}
+
 static bool is_plausible(const struct device_image *image)
 {
     size_t growth = image->compression == IMAGE_LZ4 ? LZ4_MAX_GROWTH : ZSTD_MAX_GROWTH;

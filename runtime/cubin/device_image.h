@@ -49,6 +49,11 @@ bool device_images_list(struct device_code code, struct device_images *images, s
 bool device_image_choose(struct device_code code, unsigned architecture, struct device_image *image,
                          struct error *error);
 
+/* A cubin with the symbols of the code that runs there: the driver's pick if that is one, else one
+ * for another GPU, as when the driver compiles PTX or links parts. False if there is none. */
+bool device_image_for_symbols(struct device_code code, unsigned architecture,
+                              struct device_image *image);
+
 /* Replaces the contents of `out`. PTX comes without its final NULs: the buffer has its own. */
 bool device_image_unpack(const struct device_image *image, struct buffer *out, struct error *error);
 

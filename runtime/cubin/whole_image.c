@@ -49,19 +49,21 @@ struct device_code whole_image_bytes(struct whole_image *image)
                        : (struct device_code){0};
 }
 
-/* Checks the fatbin at `*at`, and moves on to the next. */
-static bool pass_fatbin(const struct buffer *joined, size_t *at, struct error *error)
+bool whole_image_next_part(struct device_code *rest)
 {
-    struct device_code rest = {0};
-    if (*at < joined->size)
-        rest = (struct device_code){joined->data + *at, joined->size - *at};
-    size_t size = fatbin_size(rest);
-    if (size == 0)
-        return error_set(error, "the image has no part at byte %zu", *at);
+    size_t size = fatbin_size(*rest);
+    size += padding_after(size);
+    if (size == 0 || size >= rest->size)
+        return false;
+    *rest = (struct device_code){(const char *)rest->bytes + size, rest->size - size};
+    return fatbin_size(*rest) > 0;
+}
+
+static bool check_part(struct device_code part, struct error *error)
+{
     struct device_images entries = {0};
-    bool whole = device_images_list(rest, &entries, error);
+    bool whole = device_images_list(part, &entries, error);
     array_free(&entries);
-    *at += size + padding_after(size);
     return whole;
 }
 
@@ -71,13 +73,12 @@ const void *whole_image_wrap(struct whole_image *image, struct device_code joine
 {
     buffer_append(&image->joined, joined.bytes, joined.size);
     buffer_extend(&image->wrapper, sizeof(struct fatbin_wrapper));
-    size_t at = 0;
-    bool whole = pass_fatbin(&image->joined, &at, error);
+    struct device_code rest = {image->joined.data, image->joined.size};
+    bool whole = true;
     for (uint64_t i = 0; whole && i < part_count; i++) {
-        size_t start = at;
-        whole = pass_fatbin(&image->joined, &at, error);
-        const char *part = whole ? image->joined.data + start : NULL;
-        buffer_append(&image->wrapper, &part, sizeof part);
+        whole = whole_image_next_part(&rest) ? check_part(rest, error)
+                                             : error_set(error, "the image lacks one of its parts");
+        buffer_append(&image->wrapper, &rest.bytes, sizeof rest.bytes);
     }
     buffer_extend(&image->wrapper, sizeof(const char *));
     if (image->joined.failed || image->wrapper.failed)

@@ -22,6 +22,9 @@ bool whole_image_take(struct whole_image *image, const void *address, bool lasts
 /* The joined bytes; none without memory. */
 struct device_code whole_image_bytes(struct whole_image *image);
 
+/* Moves joined bytes past the fatbin at their start. False unless another follows. */
+bool whole_image_next_part(struct device_code *rest);
+
 /* From a copy of joined bytes that have parts, makes a wrapper such as the program gave. */
 const void *whole_image_wrap(struct whole_image *image, struct device_code joined,
                              uint64_t part_count, struct error *error);

@@ -45,10 +45,11 @@ def test_an_image_of_several_parts_replays(linked_at_load, gpus):
     assert verdict(replay(linked_at_load, TEST_DRIVER_GPUS=gpus)) == [3, 0, True]
 
 
-def test_an_extract_has_the_parts_too(linked_at_load, tmp_path):
+def test_an_extract_has_the_parts_and_variables_that_only_kernels_use(linked_at_load, tmp_path):
     env = {"LD_LIBRARY_PATH": driver_library().parent}
     cupatch("extract", linked_at_load, "--launch", "2", "-o", tmp_path / "one.rec", env=env)
     assert verdict(replay(tmp_path / "one.rec")) == [1, 0, True]
+    assert "variable other" in cupatch("replay", tmp_path / "one.rec", "--list").stdout
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 /* The readers and editors of fatbins, cubins and PTX. Whatever they write must read back. */
 #include <string.h>
 
+#include "cubin/code_addresses.h"
 #include "cubin/contents.h"
 #include "cubin/whole_image.h"
 #include "fuzz.h"
@@ -55,7 +56,7 @@ static void walk_cubin(const void *bytes, size_t size)
 
     struct cubin_variable variable;
     for (size_t at = 0, n = 0; n < MAX_WALKED && cubin_next_variable(&cubin, &at, &variable); n++)
-        if (!cubin_holds_code_address(&cubin, variable.name))
+        if (cubin_code_addresses(&cubin, variable.name).end == 0)
             bind(&cubin, variable.name);
     cubin_device_runtime(&cubin);
 }
@@ -96,6 +97,7 @@ static void wrap(struct device_code code, size_t part_count)
     const void *wrapper = whole_image_wrap(&wrapped, code, part_count, &error);
     require(!wrapper
             || (whole_image_take(&taken, wrapper, false) && taken.part_count == part_count));
+    image_code_addresses(&wrapped, 90, part_count == 1, "cupatch_addresses");
     whole_image_free(&taken);
     whole_image_free(&wrapped);
 }
@@ -120,6 +122,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     struct device_image chosen;
     require(!device_image_choose(code, 90, &chosen, &error) || chosen.architecture <= 90);
     walk_cubin(bytes, size);
+    struct whole_image whole = {0};
+    array_push(&whole.pieces, code);
+    image_code_addresses(&whole, 90, false, "cupatch_addresses");
+    whole_image_free(&whole);
     wrap(code, 1);
     wrap(code, 2);
     return 0;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cubin/code_addresses.h"
+
 static const char *const slots[] = {"cupatch_malloc_slot", "cupatch_free_slot"};
 
 bool context_enter(void *context, void **stream, struct error *error)
@@ -83,7 +85,7 @@ static bool share_variables(struct buffer *image, const struct cubin *twin, void
     struct cubin_variable variable;
     for (size_t cursor = 0; cubin_next_variable(twin, &cursor, &variable);) {
         uint64_t address = 0;
-        if (is_literal(variable.name) || cubin_holds_code_address(twin, variable.name))
+        if (is_literal(variable.name) || cubin_code_addresses(twin, variable.name).end > 0)
             continue;
         if (cuda.cuModuleGetGlobal_v2(&address, NULL, wrapper, variable.name) != 0)
             return error_set(error, "the driver does not find the wrapper's %s", variable.name);

@@ -219,6 +219,8 @@ static void emit_copy(const struct recorded_call *current, struct record_copy co
 {
     if (is_empty(&copy))
         return;
+    if (copy.from.kind == SIDE_DEVICE && copy.to.kind == SIDE_HOST)
+        code_addresses_read(row_address(&copy.from, 0, 0), span_of(&copy, &copy.from));
     copy.stream = current->stream;
     copy.flags = is_blocking(current) ? RECORD_BLOCKING : 0;
     if (current->captured) {

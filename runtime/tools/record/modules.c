@@ -21,6 +21,7 @@ struct module_instance {
 struct recorded_module {
     struct record_module record; /* without its id */
     struct whole_image image;
+    bool for_debugging;
     bool lost_option; /* one that changes its code, and that the record cannot hold */
     uint64_t context; /* of a module that is no library */
     LIST_HEAD(, module_instance) instances;
@@ -109,6 +110,7 @@ static void retire(struct module_instance *instance)
             variable->region = NULL;
         }
     }
+    code_addresses_forget(instance);
     emit_value(RECORD_UNLOAD, instance->id);
     LIST_REMOVE(instance, link);
     LIST_REMOVE(instance, sibling_link);
@@ -143,6 +145,7 @@ void modules_end_context(uint64_t context)
 void modules_after_fork(void)
 {
     LIST_INIT(&instances);
+    code_addresses_forget(NULL);
 }
 
 static bool is_preserved(const struct jit_options *options)
@@ -167,6 +170,7 @@ static void take_options(struct recorded_module *module, const struct jit_option
     for (unsigned i = 0; jit->names && jit->values && i < jit->count; i++) {
         uint64_t name = (unsigned)jit->names[i];
         bool is_number = jit_option_effect(name) == JIT_NUMBER;
+        module->for_debugging |= name == CU_JIT_GENERATE_DEBUG_INFO && jit->values[i];
         if (is_number && record->option_count < RECORD_JIT_OPTIONS)
             record->options[record->option_count++] =
                 name << 32 | (uint32_t)(uintptr_t)jit->values[i];
@@ -211,6 +215,8 @@ void find_variable_exit(struct recorded_call *current)
         emit_gap(0, "the image that holds %s was not seen", name ? name : "a variable");
         return;
     }
+    unsigned architecture =
+        unlocked(driver_architecture(current->context ? current->context->device : 0));
     if (holder->context)
         file_use_context(context_named(holder->context));
     struct module_instance *instance = instance_of(current, module);
@@ -219,11 +225,15 @@ void find_variable_exit(struct recorded_call *current)
     map_put(&instance->announced, variable.address, instance);
     variable.module = instance->id;
     variable.name = emit_name(name);
+    code_addresses_watch(&(struct variable_source){instance, &module->image, name, architecture,
+                                                   module->for_debugging},
+                         variable.address, variable.size);
     if (!managed
         && !unlocked(address_attribute(variable.address, CU_POINTER_ATTRIBUTE_IS_MANAGED))) {
         emit(RECORD_VARIABLE, &variable, sizeof variable, NULL, 0);
     } else {
         HOLD_SIGNALS;
+        code_addresses_read(variable.address, variable.size); /* the host needs no copy for it */
         if (array_push(&module->managed, {.record = variable}))
             announce_managed(instance, &module->managed.items[module->managed.count - 1]);
     }

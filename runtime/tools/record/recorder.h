@@ -9,6 +9,7 @@
 #define CUPATCH_TOOLS_RECORD_RECORDER_H
 
 #include "base/signals.h"
+#include "cubin/whole_image.h"
 #include "format/recording/writer.h"
 #include "model/tool.h"
 
@@ -146,6 +147,24 @@ void pageable_check(const struct recorded_call *current, const char *parameters,
 
 /* For a handle that kernels are given, and that may look like such an address. */
 void pageable_note_handle(uint64_t handle);
+
+/* ---- code_addresses.c: variables that may give the host an address of code ---- */
+
+struct variable_source {
+    const void *owner;
+    struct whole_image *image;
+    const char *name; /* this and the image last until the owner is forgotten */
+    unsigned architecture;
+    bool for_debugging;
+};
+
+void code_addresses_watch(const struct variable_source *source, uint64_t address, uint64_t size);
+
+/* NULL stands for every owner. */
+void code_addresses_forget(const void *owner);
+
+/* The host gets these bytes. If they hold such an address, there is a gap. */
+void code_addresses_read(uint64_t address, uint64_t size);
 
 /* ---- streams.c: a stream is named as the recording names it. ---- */
 
