@@ -204,6 +204,9 @@ static bool take(struct recording_index *index, const struct record *record)
     case RECORD_VARIABLE:
         return map_get(&index->names, record->variable.name)
             && is_range(record->variable.address, record->variable.size);
+    case RECORD_SHARED_VARIABLE:
+        return record->shared_variable.size > 0
+            && array_push(&index->shared_variables, record->shared_variable);
     case RECORD_ALLOCATE:
         return take_allocation(index, &record->memory);
     case RECORD_COPY:
@@ -269,5 +272,6 @@ void index_free(struct recording_index *index)
     ARRAY_EACH (load, &index->loads)
         free((void *)load->record.bytes);
     array_free(&index->loads);
+    array_free(&index->shared_variables);
     map_free(&functions);
 }

@@ -29,6 +29,7 @@ struct recording_index {
     struct ARRAY(char *) gaps;  /* each reason why the recording is incomplete */
     struct ARRAY(char *) added_waits;
     struct planned_loads ARRAY(struct planned_load) loads;
+    struct ARRAY(struct record_shared_variable) shared_variables;
     size_t barriers;
     uint64_t context, time_ns; /* at the record in hand, while it is built */
     uint64_t longest_pause_ns; /* between two records */

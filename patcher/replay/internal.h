@@ -7,6 +7,7 @@
 #include "cubin/whole_image.h"
 #include "cuda/copies.h"
 #include "cuda/parameters.h"
+#include "cuda/replace/replace.h"
 #include "format/recording/writer.h"
 #include "replay/compare.h"
 #include "replay/index.h"
@@ -88,7 +89,7 @@ struct replay_context {
     LIST_ENTRY(replay_context) link;
     uint64_t recorded; /* 0 until the recording names one */
     uint64_t serial;
-    void *handle, *copy_stream, *replacement_module;
+    void *handle, *copy_stream;
     uint64_t scratch; /* a byte for the memsets that stand for captured allocations and frees */
     int captures;     /* streams that have begun a capture and not ended it */
     struct map free_events; /* each stream's event after its last cuMemFreeAsync */
@@ -107,7 +108,7 @@ struct replay {
     const struct recording_index *index;
     struct error *error;
     struct tolerance tolerance;
-    const struct buffer *replacement; /* the image of --kernel, or NULL */
+    struct replacement_plan *replacement; /* of --kernel, or NULL */
     bool timed;
     bool has_timeout;
     uint64_t timeout_ns;                           /* 0 for none */
@@ -132,7 +133,7 @@ struct replay {
     struct buffer data;  /* of the record in hand */
     struct buffer spare; /* room for the next readback */
     struct map readbacks, modules, kernels;
-    struct map paired_modules; /* those of `modules` that have pairs of variables */
+    struct map with_constants; /* those of `modules` that have some to copy */
 };
 
 /* Carries out one type of record. */
@@ -289,11 +290,6 @@ struct replayed_variable {
     struct range actual;
 };
 
-/* A module's variable, and the one of that name in the file of --kernel. */
-struct variable_pair {
-    uint64_t original, replacement, size;
-};
-
 struct replayed_module {
     struct record record; /* its bytes are the module's own */
     struct replay_context *context;
@@ -303,10 +299,10 @@ struct replayed_module {
     struct ARRAY(struct replayed_variable) variables;
     struct map variable_numbers; /* from 1, by name */
     struct map relocated; /* the actual address of each recorded variable, by its recorded one */
-    bool lists_all_variables;
-    bool has_replaced_kernels;
-    struct ARRAY(struct variable_pair) pairs;
-    size_t paired; /* how many of the variables have been looked for in that file */
+    uint64_t owner;       /* the id of the module whose variables it shares, or 0 */
+    struct constant_copies constants; /* from that */
+    void *replacement;                /* the file of --kernel, bound to this module */
+    struct constant_copies replacement_constants;
 };
 
 struct replayed_kernel {
@@ -338,27 +334,30 @@ struct parameter_layout *kernel_layout(void *function, struct error *error);
 struct launch_parameters *kernel_parameters(const struct replayed_kernel *kernel, const char *bytes,
                                             size_t size, struct error *error);
 
+/* Lists the variable, once, and gives its range. That is empty if the module has none. */
+struct range module_variable(struct replayed_module *module, const char *name);
+bool module_set_variable(struct replayed_module *module, const char *name, struct range actual);
+
 /* Reads the image into `replay->data`, and adds the variables that it names and that the program
  * never asked for. */
 bool module_list_variables(struct replay *replay, struct replayed_module *module);
 
-/* Refuses bytes in which the driver would look for more than there is. */
-bool image_check(const struct buffer *image, struct error *error);
+/* shared_variables.c: a module that swapping loaded uses the variables of another. Its addresses
+ * are bound before it is loaded, and its constants are listed after that. */
 
-/* replacement.c: --kernel, which takes kernels of the same name from another file. */
+bool shared_variables_bind(struct replay *replay, struct replayed_module *module,
+                           struct buffer *image);
+bool shared_variables_list_constants(struct replay *replay, struct replayed_module *module);
 
-/* Reads a cubin, fatbin or PTX file, or compiles CUDA C++. The driver must have been started. */
-bool replacement_read(const char *path, struct buffer *image, struct error *error);
+/* After its lists of constants have grown. */
+bool constants_follow(struct replay *replay, struct replayed_module *module);
 
-/* Gives the kernel the replacement's function, if that has one of this name. */
+/* Brings those up to date that a kernel, or a graph if that is NULL, may use. */
+bool constants_copy(struct replay *replay, const struct replayed_kernel *kernel, void *stream);
+
+/* replacement.c: gives the kernel the function of --kernel's file, if the plan says so. */
+
 bool replacement_apply(struct replay *replay, const struct record_kernel *recorded);
-
-/* After a VARIABLE record, which may name one that the image does not list. */
-bool replacement_follow_variable(struct replay *replay, const struct record_variable *recorded);
-
-/* Copies the variables that a kernel, or a graph if that is NULL, may use: to the file or back. */
-bool replacement_copy_variables(struct replay *replay, const struct replayed_kernel *kernel,
-                                void *stream, bool inward);
 
 /*
  * preload.c: loads modules and kernels ahead of their records. A load may wait for all running

@@ -9,7 +9,7 @@
 /* `kernel` is NULL for a graph, here and below. */
 static bool launch_begins(struct replay *replay, const struct replayed_kernel *kernel, void *stream)
 {
-    return replacement_copy_variables(replay, kernel, stream, true) && timer_start(replay, stream);
+    return constants_copy(replay, kernel, stream) && timer_start(replay, stream);
 }
 
 /* Where a fault is expected, each launch is waited for, to learn which one it is. */
@@ -27,7 +27,6 @@ static bool launch_ends(struct replay *replay, const struct record *record,
     return timer_stop(replay, kernel, stream)
         && (!replay->index->fault || awaits_host
             || must(replay->error, cuStreamSynchronize, stream))
-        && replacement_copy_variables(replay, kernel, stream, false)
         && order_add_work(replay, kernel ? record->launch.stream : record->graph_launch.stream,
                           launches_in(record))
         && host_visible_after_work(replay);

@@ -124,6 +124,10 @@ void list_record(struct buffer *out, const struct recording_index *index,
     case RECORD_MODULE:
         put_size(out, "load an image of ", record->module.size);
         break;
+    case RECORD_SHARED_VARIABLE:
+        buffer_puts(out, "the next image shares the variable ");
+        list_kernel(out, index_name(index, record->shared_variable.owner_name));
+        break;
     case RECORD_VARIABLE:
         buffer_puts(out, "variable ");
         list_kernel(out, index_name(index, record->variable.name));

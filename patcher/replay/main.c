@@ -9,6 +9,7 @@
 
 #include "base/io.h"
 #include "replay/extract.h"
+#include "replay/replacement.h"
 #include "replay/report.h"
 #include "replay/request.h"
 
@@ -137,7 +138,7 @@ static bool run_repeatedly(struct replay_job *job, struct replay_outcome *outcom
 
 static bool run_replay(struct replay_job *job)
 {
-    static struct buffer replacement;
+    static struct replacement_plan replacement;
     static struct replay_outcome outcome;
     static struct replay_outcome baseline;
     const char *kernels = job->words[REPLAY_KERNEL];
@@ -146,7 +147,7 @@ static bool run_replay(struct replay_job *job)
     job->given.replacement = *kernels ? &replacement : NULL;
     job->given.timed = job->repeat > 0 || *kernels;
     if (!reserve(job) || !divert_device_printf(job)
-        || (*kernels && !replacement_read(kernels, &replacement, &job->error))
+        || (*kernels && !replacement_plan(&replacement, kernels, &job->given))
         || !run_repeatedly(job, &outcome))
         return false;
     if (*kernels && !outcome.replaced && !outcome.fault)

@@ -6,7 +6,8 @@
 #include "cubin/device_image.h"
 #include "cuda/jit_options.h"
 
-bool image_check(const struct buffer *image, struct error *error)
+/* Refuses bytes in which the driver would look for more than there is. */
+static bool image_check(const struct buffer *image, struct error *error)
 {
     struct device_images entries = {0};
     bool whole =
@@ -74,13 +75,15 @@ bool play_module(struct replay *replay, const struct record *record)
     module->context = replay->context;
     module->record = *record;
     module->record.bytes = memcpy(module + 1, record->bytes, record->size);
-    if (!read_image(replay, module) || !image_check(&replay->data, replay->error))
+    if (!read_image(replay, module) || !image_check(&replay->data, replay->error)
+        || !shared_variables_bind(replay, module, &replay->data))
         return false;
     const void *image = replay->data.data;
     if (record->module.part_count > 0)
         image = whole_image_wrap(&module->image, (struct device_code){image, replay->data.size},
                                  record->module.part_count, replay->error);
-    return image && check_fit(replay, "loading an image", load(replay, module, image));
+    return image && check_fit(replay, "loading an image", load(replay, module, image))
+        && shared_variables_list_constants(replay, module);
 }
 
 static void kernel_free(void *kernel)
@@ -94,6 +97,8 @@ static void module_free(void *value)
     struct replayed_module *module = value;
     uintptr_t recorded = 0;
     void *actual = NULL;
+    if (module->replacement)
+        drive(cuModuleUnload, module->replacement);
     if (module->library)
         drive(cuLibraryUnload, module->library);
     else if (module->handle)
@@ -105,7 +110,8 @@ static void module_free(void *value)
     map_free(&module->variable_numbers);
     array_free(&module->kernel_ids);
     array_free(&module->variables);
-    array_free(&module->pairs);
+    array_free(&module->constants);
+    array_free(&module->replacement_constants);
     free(module);
 }
 
@@ -127,7 +133,7 @@ bool play_unload(struct replay *replay, const struct record *record)
         kernel_free(map_get(&replay->kernels, *id));
         map_put(&replay->kernels, *id, NULL);
     }
-    map_put(&replay->paired_modules, record->value, NULL);
+    map_put(&replay->with_constants, record->value, NULL);
     map_put(&replay->modules, record->value, NULL);
     module_free(module);
     return context_enter(replay, current);
@@ -152,27 +158,31 @@ void modules_clear(struct replay *replay)
         module_free(each);
     }
     map_free(&replay->modules);
-    map_free(&replay->paired_modules);
+    map_free(&replay->with_constants);
 }
 
-/* Lists the variable, once, and gives its range. That is empty if the module has none. */
-static struct range add_variable(struct replayed_module *module, const char *text)
+static struct map variable_names;
+
+bool module_set_variable(struct replayed_module *module, const char *name, struct range actual)
 {
-    static struct map names;
-    const char *name = map_intern(&names, text);
-    size_t number = (size_t)map_get(&module->variable_numbers, (uintptr_t)name);
+    name = map_intern(&variable_names, name);
+    return name && array_push(&module->variables, {name, actual})
+        && map_put(&module->variable_numbers, (uintptr_t)name, (void *)module->variables.count);
+}
+
+struct range module_variable(struct replayed_module *module, const char *name)
+{
+    size_t number =
+        (size_t)map_get(&module->variable_numbers, (uintptr_t)map_intern(&variable_names, name));
     if (number)
         return module->variables.items[number - 1].actual;
     struct range actual = {0};
     bool found =
-        drive(cuModuleGetGlobal_v2, &actual.address, &actual.size, module->handle, text) == 0
+        drive(cuModuleGetGlobal_v2, &actual.address, &actual.size, module->handle, name) == 0
         || (module->library
-            && drive(cuLibraryGetManaged, &actual.address, &actual.size, module->library, text)
+            && drive(cuLibraryGetManaged, &actual.address, &actual.size, module->library, name)
                    == 0);
-    bool added =
-        found && name && array_push(&module->variables, {name, actual})
-        && map_put(&module->variable_numbers, (uintptr_t)name, (void *)module->variables.count);
-    return added ? actual : (struct range){0};
+    return found && module_set_variable(module, name, actual) ? actual : (struct range){0};
 }
 
 bool play_variable(struct replay *replay, const struct record *record)
@@ -183,7 +193,7 @@ bool play_variable(struct replay *replay, const struct record *record)
     struct replay_context *current = replay->context;
     if (!module || !context_enter(replay, module->context))
         return false;
-    struct range actual = add_variable(module, name);
+    struct range actual = module_variable(module, name);
     if (!context_enter(replay, current))
         return false;
     if (actual.size != recorded.size)
@@ -197,7 +207,6 @@ bool module_list_variables(struct replay *replay, struct replayed_module *module
 {
     if (!read_image(replay, module))
         return false;
-    module->lists_all_variables = true;
 
     struct device_code code = {replay->data.data, replay->data.size};
     struct device_image image;
@@ -209,7 +218,7 @@ bool module_list_variables(struct replay *replay, struct replayed_module *module
         && cubin_open(&cubin, bytes.data, bytes.size, &unread)) {
         struct cubin_variable variable;
         for (size_t cursor = 0; cubin_next_variable(&cubin, &cursor, &variable);)
-            add_variable(module, variable.name);
+            module_variable(module, variable.name);
     }
     buffer_free(&bytes);
     return true;

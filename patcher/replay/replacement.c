@@ -1,115 +1,94 @@
-#include "replay/internal.h"
+#include "replay/replacement.h"
 
-#include <string.h>
-
-#include "base/text.h"
-#include "cuda/source_file.h"
-
-static bool compile(const char *path, struct buffer *image, struct error *error)
+/* PTX that has not been linked has no list of variables, so the driver is asked for the recorded
+ * ones. The code writes none of them. */
+static void add_copies_by_name(const struct replay *replay, struct replayed_module *module,
+                               struct replayed_module *owner)
 {
-    struct compiler_job job = {
-        .name = path, .source = buffer_text(image), .architecture = (int)driver_architecture(0)};
-    struct compiler_output output = {0};
-    bool compiled = compiler_run(&job, &output, error);
-    buffer_truncate(image, 0);
-    buffer_append(image, output.image.data, output.image.size);
-    compiler_output_free(&output);
-    return compiled;
-}
-
-bool replacement_read(const char *path, struct buffer *image, struct error *error)
-{
-    bool read = source_file_read(image, path, error)
-             && (!text_ends_with(path, ".cu") || compile(path, image, error))
-             && image_check(image, error);
-    if (!read)
-        error_prefix(error, path);
-    return read;
-}
-
-/* Each context has its own copy. */
-static bool load_here(struct replay *replay)
-{
-    void **module = &replay->context->replacement_module;
-    int result = *module ? 0 : drive(cuModuleLoadData, module, replay->replacement->data);
-    return driver_check("loading the file of --kernel", result, replay->error);
-}
-
-static bool pair_variables(struct replay *replay, struct replayed_module *module)
-{
-    if (!module->lists_all_variables && !module_list_variables(replay, module))
-        return false;
-    while (module->paired < module->variables.count) {
-        const struct replayed_variable *variable = &module->variables.items[module->paired++];
-        struct variable_pair pair = {.original = variable->actual.address};
-        if (drive(cuModuleGetGlobal_v2, &pair.replacement, &pair.size,
-                  module->context->replacement_module, variable->name)
-            != 0)
+    const struct replacement_plan *plan = replay->replacement;
+    ARRAY_EACH (variable, &plan->variables) {
+        const char *name = index_name(replay->index, variable->name);
+        struct constant_copy copy = {0};
+        if (plan->code.kind.kind != IMAGE_PTX || variable->module != owner->record.module.id
+            || drive(cuModuleGetGlobal_v2, &copy.to, &copy.size, module->replacement, name) != 0)
             continue;
-        if (pair.size != variable->actual.size)
-            return error_set(replay->error, "--kernel: %s has another size than it had",
-                             variable->name);
-        if (!array_push(&module->pairs, pair)
-            || !map_put(&replay->paired_modules, module->record.module.id, module))
-            return error_set(replay->error, "out of memory");
+        struct range from = module_variable(owner, name);
+        copy.from = from.address;
+        if (from.size == copy.size)
+            array_push(&module->replacement_constants, copy);
     }
-    return true;
 }
 
+/* A module that swapping loaded has the variables of the one that it stood in for. */
+static bool load(struct replay *replay, struct replayed_module *module)
+{
+    struct replacement_plan *plan = replay->replacement;
+    struct replayed_module *owner =
+        module->owner ? map_get(&replay->modules, module->owner) : module;
+    if (!owner)
+        return recording_damaged(replay->error, "a shared variable has no image");
+    const struct planned_module *planned =
+        planned_module_read(plan, owner->record.module.id, replay);
+    if (!planned)
+        return false;
+    struct program_module program = planned->program;
+    program.handle = owner->handle;
+    program.library = owner->library;
+
+    struct buffer image = {0};
+    struct sharing_notes notes = {0};
+    struct error *error = replay->error;
+    bool done = variables_share(&image, &plan->code, &program, &notes, error)
+             && must(error, cuModuleLoadData, &module->replacement, image.data)
+             && variables_list_constants(&module->replacement_constants, &plan->code,
+                                         module->replacement, &program, error);
+    if (done)
+        add_copies_by_name(replay, module, owner);
+    done = done && constants_follow(replay, module);
+    if (!done)
+        error_prefix(error, plan->path);
+    else if (!plan->has_noted)
+        sharing_notes_report(&notes, plan->path);
+    plan->has_noted |= notes.unshared.size > 0 || notes.doubtful.size > 0;
+    sharing_notes_free(&notes);
+    buffer_free(&image);
+    return done;
+}
+
+static bool is_left_out(const struct planned_module *planned, uint64_t id)
+{
+    ARRAY_EACH (number, &planned->left_out) {
+        if (*number == id)
+            return true;
+    }
+    return false;
+}
+
+/* The plan has gone by the image, and the driver has the last word on the parameters. */
 bool replacement_apply(struct replay *replay, const struct record_kernel *recorded)
 {
-    struct replayed_kernel *kernel = kernel_for(replay, recorded->id);
-    const char *name = kernel->name;
-    void *function = NULL;
-    if (replay->replacement && !load_here(replay))
-        return false;
-    if (!replay->replacement
-        || drive(cuModuleGetFunction, &function, replay->context->replacement_module, name))
+    const struct replacement_plan *plan = replay->replacement;
+    const struct planned_module *planned = plan ? map_get(&plan->modules, recorded->module) : NULL;
+    if (!planned || !planned->takes || is_left_out(planned, recorded->id))
         return true;
+    struct replayed_kernel *kernel = kernel_for(replay, recorded->id);
+    struct program_kernel loaded = {.symbol = kernel->name,
+                                    .parameters = kernel->layout->places,
+                                    .parameter_count = kernel->layout->count};
+    name_read(&loaded.name, loaded.symbol);
+    const struct catalog_entry *entry = catalog_find(&plan->code.catalog, &loaded);
+    loaded.parameter_count = UNKNOWN_PARAMETERS;
+    bool is_named = catalog_find(&plan->code.catalog, &loaded) != NULL;
+    name_free(&loaded.name);
+    if (!entry)
+        return !is_named
+            || error_set(replay->error, "%s: the parameters differ from those of %s", plan->path,
+                         kernel->name);
 
-    struct parameter_layout *layout = kernel_layout(function, replay->error);
-    if (!layout)
-        return false;
-    bool same =
-        layout->count == kernel->layout->count
-        && memcmp(layout->places, kernel->layout->places, layout->count * sizeof *layout->places)
-               == 0;
-    free(layout);
-    if (!same)
-        return error_set(replay->error, "--kernel: %s takes other parameters than it did", name);
-    kernel->function = function;
-    kernel->replaced = kernel->module->has_replaced_kernels = true;
+    struct replayed_module *module = kernel->module;
+    kernel->replaced = true;
     replay->outcome->replaced++;
-    return pair_variables(replay, kernel->module);
-}
-
-bool replacement_follow_variable(struct replay *replay, const struct record_variable *recorded)
-{
-    struct replayed_module *module = map_get(&replay->modules, recorded->module);
-    return !module->has_replaced_kernels || pair_variables(replay, module);
-}
-
-static bool copy_variables(struct replay *replay, const struct replayed_module *module,
-                           void *stream, bool inward)
-{
-    ARRAY_EACH (pair, &module->pairs) {
-        uint64_t to = inward ? pair->replacement : pair->original;
-        uint64_t from = inward ? pair->original : pair->replacement;
-        if (!must(replay->error, cuMemcpyDtoDAsync_v2, to, from, pair->size, stream))
-            return false;
-    }
-    return true;
-}
-
-bool replacement_copy_variables(struct replay *replay, const struct replayed_kernel *kernel,
-                                void *stream, bool inward)
-{
-    const struct replayed_module *each = NULL;
-    if (kernel)
-        return !kernel->replaced || copy_variables(replay, kernel->module, stream, inward);
-    for (size_t cursor = 0; (each = map_next(&replay->paired_modules, &cursor, NULL));) {
-        if (each->context == replay->context && !copy_variables(replay, each, stream, inward))
-            return false;
-    }
-    return true;
+    return (module->replacement || load(replay, module))
+        && must(replay->error, cuModuleGetFunction, &kernel->function, module->replacement,
+                entry->symbol);
 }

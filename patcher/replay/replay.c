@@ -16,11 +16,6 @@ static bool play_gap(struct replay *replay, const struct record *record)
     return true;
 }
 
-static bool play_and_pair_variable(struct replay *replay, const struct record *record)
-{
-    return play_variable(replay, record) && replacement_follow_variable(replay, &record->variable);
-}
-
 static bool play_time(struct replay *replay, const struct record *record)
 {
     replay->recorded_ns = record->value;
@@ -51,7 +46,7 @@ static record_handler *const handlers[RECORD_TYPE_END] = {
     [RECORD_UNLOAD] = play_unload,
     [RECORD_KERNEL] = play_load,
     [RECORD_ATTRIBUTES] = play_attributes,
-    [RECORD_VARIABLE] = play_and_pair_variable,
+    [RECORD_VARIABLE] = play_variable,
     [RECORD_ALLOCATE] = play_allocate,
     [RECORD_FREE] = play_free,
     [RECORD_CONTEXT_END] = play_context_end,

@@ -28,6 +28,8 @@ static uint64_t mix(uint64_t hash, const void *bytes, size_t size)
 static void add_kernel(struct image_contents *contents, struct ptx_text name, uint64_t hash,
                        struct cubin_parameters parameters)
 {
+    ARRAY_EACH (parameter, &parameters)
+        parameter->offset = UNKNOWN_OFFSET;
     uint32_t code =
         (uint32_t)mix(hash, parameters.items, parameters.count * sizeof *parameters.items);
     struct image_kernel kernel = {strndup(name.start, name.size), code ? code : 1, parameters};
@@ -327,11 +329,17 @@ void image_contents_free(struct image_contents *contents)
     contents->source = NULL;
 }
 
+const struct image_kernel *image_contents_find(const struct image_contents *contents,
+                                               const char *symbol)
+{
+    if (contents->kernels.count == 0)
+        return NULL;
+    return bsearch(&symbol, contents->kernels.items, contents->kernels.count,
+                   sizeof *contents->kernels.items, by_symbol);
+}
+
 uint32_t image_contents_code(const struct image_contents *contents, const char *symbol)
 {
-    const struct image_kernel *kernel =
-        contents->kernels.count == 0 ? NULL
-                                     : bsearch(&symbol, contents->kernels.items,
-                                               contents->kernels.count, sizeof *kernel, by_symbol);
+    const struct image_kernel *kernel = image_contents_find(contents, symbol);
     return kernel ? kernel->code : UNKNOWN_CODE;
 }

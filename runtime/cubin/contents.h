@@ -10,6 +10,9 @@
 /* The code of a kernel whose image cannot be read. */
 #define UNKNOWN_CODE 0
 
+/* Of each parameter here: where one with a large alignment lies depends on the GPU. */
+#define UNKNOWN_OFFSET UINT32_MAX
+
 struct image_kernel {
     char *symbol;
     /* A hash of its instructions, and of the functions and data that they may reach. Debug
@@ -29,7 +32,9 @@ struct image_contents {
 void image_contents_read(struct image_contents *contents, struct device_code image);
 void image_contents_free(struct image_contents *contents);
 
-/* UNKNOWN_CODE if it has no such kernel. */
+/* NULL and UNKNOWN_CODE if it has no such kernel. */
+const struct image_kernel *image_contents_find(const struct image_contents *contents,
+                                               const char *symbol);
 uint32_t image_contents_code(const struct image_contents *contents, const char *symbol);
 
 /* ptx.c */

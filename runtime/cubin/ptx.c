@@ -178,27 +178,18 @@ static uint32_t number_in(struct ptx_text token, size_t at)
     return number;
 }
 
-/* An alignment that follows the type is that of what a pointer leads to. */
 void ptx_parameters(struct ptx_text head, struct cubin_parameters *out)
 {
-    uint32_t end = 0;
     uint32_t size = 0;
-    uint32_t alignment = 1;
     array_clear(out);
     for (struct ptx_text token, before = {"", 0}; ptx_next_token(&head, &token); before = token) {
-        if (size == 0 && ptx_is(before, ".align") && number_in(token, 0) > 0) {
-            alignment = number_in(token, 0);
-        } else if (ptx_is(before, "[")) {
+        if (ptx_is(before, "[")) {
             size *= number_in(token, 0);
         } else if (size == 0 && *token.start == '.') {
             size = number_in(token, strlen(".u")) / 8;
-            alignment = size > alignment ? size : alignment;
         } else if (size > 0 && (*token.start == ',' || *token.start == ')')) {
-            end += (alignment - end % alignment) % alignment;
-            array_push(out, {end, size});
-            end += size;
+            array_push(out, {UNKNOWN_OFFSET, size});
             size = 0;
-            alignment = 1;
         }
     }
 }

@@ -28,6 +28,11 @@ void source_node_added(struct cupatch_call *call)
     global_unlock();
 }
 
+void *const *graph_node_bodies(const void *node)
+{
+    return map_get(&bodies, (uintptr_t)node);
+}
+
 /* The first version of the parameters ends before `kern`, but always has a function. */
 void graph_node_read_kernel(struct graph_node *node, const CUDA_KERNEL_NODE_PARAMS *launch)
 {
@@ -106,7 +111,7 @@ static void raise_ranks(struct graph_nodes *nodes, size_t start, size_t end, siz
 static void read_bodies(struct walk *walk, void *handle, void *outermost)
 {
     size_t first = walk->nodes->count;
-    for (void **body = map_get(&bodies, (uintptr_t)handle); body && *body; body++) {
+    for (void *const *body = graph_node_bodies(handle); body && *body; body++) {
         size_t start = walk->nodes->count;
         read_graph(walk, *body, outermost, true);
         raise_ranks(walk->nodes, start, walk->nodes->count, start - first);

@@ -219,3 +219,17 @@ void graph_node_enabled(struct cupatch_call *call)
     if (node)
         node->disabled = !unsigned_argument(call, 2);
 }
+
+void *graph_source(const struct graph *graph)
+{
+    return graph->source ? graph->source->object.handle : NULL;
+}
+
+int graph_set_kernel(struct graph *graph, const struct graph_node *node,
+                     const CUDA_KERNEL_NODE_PARAMS *launch)
+{
+    int result = cuda.cuGraphExecKernelNodeSetParams_v2(graph->object.handle, node->handle, launch);
+    if (result == 0)
+        RAISE(node_set, graph, node, launch);
+    return result;
+}

@@ -231,6 +231,12 @@ struct graph {
     uint64_t reserved[MEMORY_DEVICES]; /* by the launch under way */
 };
 
+/* While a tool edits graphs: the graph that it was instantiated from, which is kept for that. */
+void *graph_source(const struct graph *graph);
+
+/* The graphs of a conditional node, and then NULL. NULL if they are not known. */
+void *const *graph_node_bodies(const void *node);
+
 /* ---- Memory ---- */
 
 /* What an allocation's `start` is. */

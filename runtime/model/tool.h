@@ -22,6 +22,13 @@ struct call_handler {
     void (*exit)(struct cupatch_call *call);
 };
 
+/* What a module takes from the one whose kernels it replaces. */
+struct stand_in {
+    struct module *owner;
+    const void *unbound; /* the cubin, before the owner's addresses were written into it */
+    const struct shared_variables *variables; /* its constants are copied before each launch */
+};
+
 /* A module or library on its way to the driver. */
 struct module_load {
     void **handle;
@@ -30,6 +37,7 @@ struct module_load {
     const void *image; /* else this */
     const void *given; /* the image as the program gave it; NULL for a file, or a tool's own */
     struct jit_options jit, library_options;
+    const struct stand_in *stand_in; /* of a tool's own, or NULL */
 
     enum tool_id next_tool;
     bool answered; /* a tool has loaded it, or refused to, with this result */
@@ -82,6 +90,9 @@ struct tool {
     void (*ending)(struct cuda_object *object);
     void (*ended)(struct cuda_object *object);
     bool edits_graphs; /* it needs their nodes' arguments, and handles that stay valid */
+    void (*node_set)(
+        struct graph *graph, const struct graph_node *node,
+        const CUDA_KERNEL_NODE_PARAMS *launch); /* by a tool, as the graph is launched */
 
     /* Memory. Another thread's change may be told first: the serials have the order. */
     void (*memory_changed)(const struct memory_change *change);
@@ -121,6 +132,10 @@ void tools_report_time(const struct gpu_span *span);
 
 /* As cuCtxSetLimit, and tells the tools. */
 int context_set_limit(int limit, size_t value);
+
+/* As cuGraphExecKernelNodeSetParams, and tells the tools. The node's record stays the program's. */
+int graph_set_kernel(struct graph *graph, const struct graph_node *node,
+                     const CUDA_KERNEL_NODE_PARAMS *launch);
 
 /* Loads through the tools from `load->next_tool` on, and gives the result. */
 int module_load(const struct module_load *load);

@@ -148,7 +148,7 @@ def test_another_kernel_gets_the_variables_and_is_judged(rest, status, record, r
 
 @pytest.mark.parametrize(
     ("name", "second", "cause"),
-    [("other", "f32", "none of its kernels"), ("add", "u64", "other parameters")],
+    [("other", "f32", "none of its kernels"), ("add", "u64", "the parameters differ")],
 )
 def test_a_kernel_that_cannot_stand_in_is_refused(name, second, cause, record, command, tmp_path):
     (tmp_path / "k.ptx").write_text(IMAGE % (name, second, ""))

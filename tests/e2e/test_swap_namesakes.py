@@ -38,8 +38,8 @@ def said(job, count):
     return sorted(job.message() for _ in range(count))
 
 
-def as_kind(kind, ptx, folder):
-    return ptx if kind == "ptx" else assembled(ptx, folder)
+def as_kind(kind, ptx, folder, *flags):
+    return ptx if kind == "ptx" else assembled(ptx, folder, *flags)
 
 
 @pytest.mark.parametrize("how", ["data", "library", "file"])
@@ -95,7 +95,7 @@ def test_a_file_replaces_the_kernel_that_has_its_source(job, tmp_path, kind, edi
     for amount, source in ((7, "cabc.py"), (17, "cxyz.py")):
         job.load(as_kind(kind, adder(amount, source), tmp_path))
     assert launch(job, 0, 1) == [8, 18]
-    save(job.folder / f"add.{edited}", as_kind(edited, adder(104, "cxyz.py"), tmp_path))
+    save(job.folder / f"add.{edited}", as_kind(edited, adder(104, "cxyz.py"), tmp_path, "-c"))
     choice, swapped = said(job, 2)
     assert f"it replaces only {codes_in(choice)[1]}, which has the same source" in choice
     assert swapped.endswith(SWAPPED)

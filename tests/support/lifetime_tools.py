@@ -139,11 +139,12 @@ SETTINGS = {
     "device-malloc": {"CUPATCH_DEVICE_MALLOC": "stats", "CUPATCH_STATS": "stats.json"},
 }
 
-# Recording cannot be combined with the two that change images.
+# Recording cannot be combined with device malloc.
 TOOL_SETS = {
     "none": [],
     **{tool: [tool] for tool in SETTINGS},
     "all-that-record": [tool for tool in SETTINGS if tool not in ("swap", "device-malloc")],
+    "record-swaps": ["swap", "record"],
     "all-that-swap": [tool for tool in SETTINGS if tool != "record"],
 }
 

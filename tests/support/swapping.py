@@ -153,14 +153,21 @@ def adder(amount, source=None, names=("add",)):
     return f'{ptx}.file 1 "/tmp/generated/{source}"\n'
 
 
-def assembled(ptx, folder, architecture=90):
+def assembled(ptx, folder, *flags):
     """As Triton makes a cubin."""
     (folder / "assembled.ptx").write_text(ptx)
     files = (folder / "assembled.ptx", "-o", folder / "assembled.cubin")
-    run(toolkit() / "bin/ptxas", "-lineinfo", f"-arch=sm_{architecture}", *files)
+    run(toolkit() / "bin/ptxas", "-lineinfo", "-arch=sm_90", *flags, *files)
     return (folder / "assembled.cubin").read_bytes()
 
 
 def codes_in(message):
     """The codes of the kernels that a message offers to choose from."""
     return re.findall(r"\b([0-9a-f]{8}) \(", message)
+
+
+def adding_source(variables, value, skew=0):
+    """A kernel that adds 1, the value and the skew: on a GPU by its code, on the test driver by its
+    variables."""
+    kernel = f"void add(float **to, float amount) {{ **to += amount + {value} + {skew}; }}"
+    return f"{variables}\n__device__ const float skew = {skew};\n__global__ {kernel}\n"

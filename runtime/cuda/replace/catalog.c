@@ -3,30 +3,56 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* It takes the parameters over. */
+static bool add_entry(struct catalog *catalog, const char *symbol,
+                      struct cubin_parameters *parameters)
+{
+    struct catalog_entry *entry = array_extend(&catalog->entries, 1);
+    if (!entry)
+        return false;
+    entry->symbol = strdup(symbol);
+    name_read(&entry->name, symbol);
+    entry->parameters = *parameters;
+    *parameters = (struct cubin_parameters){0};
+    return entry->symbol && !entry->name.text.failed && !entry->parameters.failed;
+}
+
+static bool index_entries(struct catalog *catalog, bool whole, struct error *error)
+{
+    for (size_t i = catalog->entries.count; whole && i-- > 0;) {
+        struct catalog_entry *entry = &catalog->entries.items[i];
+        entry->next = map_get(&catalog->by_name, name_key(&entry->name));
+        whole = map_put(&catalog->by_name, name_key(&entry->name), entry);
+    }
+    if (!whole)
+        catalog_free(catalog);
+    return whole || error_set(error, "out of memory");
+}
+
 bool catalog_read(struct catalog *catalog, const struct cubin *cubin, struct error *error)
 {
     struct cubin_kernels kernels = {0};
+    struct cubin_parameters parameters = {0};
     cubin_kernels(cubin, &kernels);
-    bool failed = kernels.failed;
-    for (size_t i = 0; !failed && i < kernels.count; i++) {
-        struct cubin_kernel kernel = kernels.items[i];
-        struct catalog_entry *entry = array_extend(&catalog->entries, 1);
-        if (entry) {
-            entry->symbol = strdup(kernel.name);
-            name_read(&entry->name, kernel.name);
-            cubin_parameters(cubin, &kernel, &entry->parameters);
-        }
-        failed = !entry || !entry->symbol || entry->name.text.failed || entry->parameters.failed;
+    bool whole = !kernels.failed;
+    for (size_t i = 0; whole && i < kernels.count; i++) {
+        cubin_parameters(cubin, &kernels.items[i], &parameters);
+        whole = add_entry(catalog, kernels.items[i].name, &parameters);
     }
+    array_free(&parameters);
     array_free(&kernels);
-    for (size_t i = catalog->entries.count; !failed && i-- > 0;) {
-        struct catalog_entry *entry = &catalog->entries.items[i];
-        entry->next = map_get(&catalog->by_name, name_key(&entry->name));
-        failed = !map_put(&catalog->by_name, name_key(&entry->name), entry);
-    }
-    if (failed)
-        catalog_free(catalog);
-    return !failed || error_set(error, "out of memory");
+    return index_entries(catalog, whole, error);
+}
+
+bool catalog_read_ptx(struct catalog *catalog, const struct buffer *ptx, struct error *error)
+{
+    struct image_contents contents = {0};
+    image_contents_read(&contents, (struct device_code){buffer_text(ptx), ptx->size});
+    bool whole = !contents.kernels.failed;
+    ARRAY_EACH (kernel, &contents.kernels)
+        whole = whole && add_entry(catalog, kernel->symbol, &kernel->parameters);
+    image_contents_free(&contents);
+    return index_entries(catalog, whole, error);
 }
 
 void catalog_free(struct catalog *catalog)
@@ -56,12 +82,16 @@ static struct catalog_entry *next_alike(const struct catalog *catalog, const str
 
 static bool has_layout(const struct catalog_entry *entry, const struct program_kernel *kernel)
 {
-    size_t count = entry->parameters.count;
-    return count == kernel->parameter_count
-        && (count == 0
-            || memcmp(entry->parameters.items, kernel->parameters,
-                      count * sizeof *entry->parameters.items)
-                   == 0);
+    if (kernel->parameter_count != entry->parameters.count)
+        return kernel->parameter_count == UNKNOWN_PARAMETERS;
+    for (size_t i = 0; i < kernel->parameter_count; i++) {
+        struct cubin_parameter one = entry->parameters.items[i];
+        struct cubin_parameter other = kernel->parameters[i];
+        bool is_placed = one.offset != UNKNOWN_OFFSET && other.offset != UNKNOWN_OFFSET;
+        if (one.size != other.size || (is_placed && one.offset != other.offset))
+            return false;
+    }
+    return true;
 }
 
 struct catalog_entry *catalog_find(const struct catalog *catalog,
@@ -79,10 +109,13 @@ struct catalog_entry *catalog_find(const struct catalog *catalog,
 static void describe(struct buffer *out, const struct name *name,
                      const struct cubin_parameter *parameters, size_t count)
 {
-    buffer_printf(out, "%s, which takes %s", buffer_text(&name->text), count ? "" : "0");
+    buffer_puts(out, buffer_text(&name->text));
+    if (count == UNKNOWN_PARAMETERS)
+        return;
+    buffer_printf(out, ", which takes %s", count ? "" : "0");
     for (size_t i = 0, end = 0; i < count; end = parameters[i].offset + parameters[i].size, i++) {
         buffer_printf(out, "%s%u", i > 0 ? "+" : "", parameters[i].size);
-        if (i > 0 && parameters[i].offset != end)
+        if (i > 0 && parameters[i].offset != end && parameters[i].offset != UNKNOWN_OFFSET)
             buffer_printf(out, "@%u", parameters[i].offset);
     }
     buffer_puts(out, " bytes");

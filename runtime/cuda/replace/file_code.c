@@ -49,6 +49,7 @@ static bool link_image(struct file_code *code, struct error *error)
     bool done = linker_run(&job, &linked, error);
     buffer_free(&code->image);
     code->image = linked;
+    code->kind.kind = IMAGE_CUBIN;
     return done;
 }
 
@@ -57,15 +58,37 @@ static bool open_image(struct cubin *cubin, const struct file_code *code, struct
     return cubin_open(cubin, code->image.data, code->image.size, error);
 }
 
+static bool is_relocatable(const struct file_code *code)
+{
+    struct cubin cubin;
+    struct error ignored;
+    return open_image(&cubin, code, &ignored) && cubin.relocatable;
+}
+
 /* Only a linked cubin can have its variables bound. */
+bool file_code_needs_linker(const struct file_code *code)
+{
+    struct ptx_text rest = {buffer_text(&code->image), code->image.size};
+    struct ptx_variable variable;
+    while (code->kind.kind == IMAGE_PTX && ptx_next_variable(&rest, &variable)) {
+        if (memmem(rest.start, rest.size, variable.name.start, variable.name.size))
+            return true;
+    }
+    return is_relocatable(code);
+}
+
+bool file_code_finish(struct file_code *code, struct error *error)
+{
+    struct cubin cubin;
+    if (code->kind.kind == IMAGE_PTX)
+        return catalog_read_ptx(&code->catalog, &code->image, error);
+    return open_image(&cubin, code, error) && catalog_read(&code->catalog, &cubin, error);
+}
+
 bool file_code_link(struct file_code *code, struct error *error)
 {
-    struct cubin cubin = {.relocatable = true};
-    if (code->kind.kind == IMAGE_CUBIN && !open_image(&cubin, code, error))
-        return false;
-    if (cubin.relocatable && !(link_image(code, error) && open_image(&cubin, code, error)))
-        return false;
-    return catalog_read(&code->catalog, &cubin, error);
+    bool is_linked = code->kind.kind == IMAGE_CUBIN && !is_relocatable(code);
+    return (is_linked || link_image(code, error)) && file_code_finish(code, error);
 }
 
 void file_code_free(struct file_code *code)

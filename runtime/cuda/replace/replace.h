@@ -12,6 +12,9 @@
 
 /* ---- The program's side ---- */
 
+/* In place of a count: any parameters fit. */
+#define UNKNOWN_PARAMETERS SIZE_MAX
+
 struct program_kernel {
     const char *symbol;
     struct name name;
@@ -65,6 +68,7 @@ struct catalog {
 };
 
 bool catalog_read(struct catalog *catalog, const struct cubin *cubin, struct error *error);
+bool catalog_read_ptx(struct catalog *catalog, const struct buffer *ptx, struct error *error);
 void catalog_free(struct catalog *catalog);
 
 /* The entry that can stand in for `kernel`, or NULL. */
@@ -108,6 +112,10 @@ bool file_code_take(struct file_code *code, const struct buffer *content, struct
 
 /* Then this, with a context of its architecture current. It fills the catalog. */
 bool file_code_link(struct file_code *code, struct error *error);
+
+/* A linked cubin can do without the linker, and so can PTX that uses no variables. */
+bool file_code_needs_linker(const struct file_code *code);
+bool file_code_finish(struct file_code *code, struct error *error);
 
 /* It can be used again. */
 void file_code_free(struct file_code *code);
@@ -186,13 +194,21 @@ struct constant_copy {
 
 struct constant_copies ARRAY(struct constant_copy);
 
-/* Start from {0}. Each is a list of names for a message. */
+/* One of the file's, and the module's that it stands for. */
+struct shared_variable {
+    char *symbol, *owner_symbol;
+    uint64_t size;
+    bool is_constant;
+};
+
+/* Start from {0}. The buffers list names for a message. */
 struct sharing_notes {
+    struct shared_variables ARRAY(struct shared_variable) shared;
     struct buffer unshared; /* variables that the module lacks */
     struct buffer doubtful; /* shared, though they may be tables */
 };
 
-/* Appends the cubin to `image`, with its __device__ variables bound to the module's. */
+/* Appends the file's image, with its __device__ variables bound to the module's. */
 bool variables_share(struct buffer *image, const struct file_code *code,
                      const struct program_module *module, struct sharing_notes *notes,
                      struct error *error);
@@ -200,11 +216,14 @@ bool variables_share(struct buffer *image, const struct file_code *code,
 void sharing_notes_report(const struct sharing_notes *notes, const char *path);
 void sharing_notes_free(struct sharing_notes *notes);
 
-/* Appends a copy for each run of constants that `image`, loaded as `handle`, takes from `module`.
+/* Appends a copy for each run of constants that the file, loaded as `handle`, takes from `module`.
  */
-bool variables_list_constants(struct constant_copies *copies, const struct buffer *image,
+bool variables_list_constants(struct constant_copies *copies, const struct file_code *code,
                               void *handle, const struct program_module *module,
                               struct error *error);
+
+/* Whether the file has a constant that stands for the program's `symbol`. */
+bool variables_have_constant(const struct file_code *code, const char *symbol);
 
 #define CONSTANTS_REFUSAL                                                                          \
     "a graph of the program writes __constant__ variables that it has, and only a .cu file can "   \

@@ -19,16 +19,20 @@ struct variable_match {
     uint64_t address;
     size_t size;
     unsigned count; /* of those that have the name */
+    char *symbol;   /* for the caller to free */
 };
 
 static void try_symbol(struct variable_match *match, const struct program_module *module,
                        const char *symbol)
 {
-    struct variable_match found = {.count = match->count + 1};
-    if (cuda.cuModuleGetGlobal_v2(&found.address, &found.size, module->handle, symbol) == 0
-        || (module->library
-            && cuda.cuLibraryGetManaged(&found.address, &found.size, module->library, symbol) == 0))
-        *match = found;
+    uint64_t address = 0;
+    size_t size = 0;
+    if (cuda.cuModuleGetGlobal_v2(&address, &size, module->handle, symbol) != 0
+        && (!module->library
+            || cuda.cuLibraryGetManaged(&address, &size, module->library, symbol) != 0))
+        return;
+    free(match->symbol);
+    *match = (struct variable_match){address, size, match->count + 1, strdup(symbol)};
 }
 
 static bool has_text(const char *symbol, const struct name *wanted)
@@ -89,8 +93,10 @@ static struct variable_match find_variable(const struct program_module *module, 
     }
     if (match.count > 1)
         try_retagged(&exact, module, symbol);
-    if (exact.count > 0)
-        match = (struct variable_match){exact.address, exact.size, 1};
+    if (exact.count > 0) {
+        free(match.symbol);
+        match = (struct variable_match){exact.address, exact.size, 1, exact.symbol};
+    }
     if (match.count == 0)
         guess(&match, module, symbol, &name);
     name_free(&name);
@@ -133,11 +139,10 @@ static void note(struct buffer *list, const char *name)
 }
 
 static bool share(const struct sharing *sharing, const struct cubin_variable *variable,
-                  const struct name *spelled, struct error *error)
+                  const struct name *spelled, struct variable_match match, struct error *error)
 {
     const char *name = buffer_text(&spelled->text);
     bool doubtful = tables_have(&sharing->code->doubtful, spelled);
-    struct variable_match match = find_variable(sharing->module, variable->name);
     if (match.count == 0 || (doubtful && match.size != variable->size)) {
         if (is_worth_naming(variable, spelled))
             note(&sharing->notes->unshared, name);
@@ -152,8 +157,13 @@ static bool share(const struct sharing *sharing, const struct cubin_variable *va
                          name, variable->size, match.size);
     if (doubtful)
         note(&sharing->notes->doubtful, name);
-    return variable->space == CUBIN_CONSTANT
-        || cubin_bind(sharing->image, variable->name, match.address, error);
+    struct shared_variable *shared = match.symbol ? array_extend(&sharing->notes->shared, 1) : NULL;
+    if (shared)
+        *shared = (struct shared_variable){strdup(variable->name), strdup(match.symbol), match.size,
+                                           variable->space == CUBIN_CONSTANT};
+    if (!shared || !shared->symbol || !shared->owner_symbol)
+        return error_set(error, "out of memory");
+    return shared->is_constant || cubin_bind(sharing->image, variable->name, match.address, error);
 }
 
 bool variables_share(struct buffer *image, const struct file_code *code,
@@ -163,13 +173,17 @@ bool variables_share(struct buffer *image, const struct file_code *code,
     struct sharing sharing = {.image = image, .code = code, .module = module, .notes = notes};
     struct cubin_variable variable;
     buffer_append(image, code->image.data, code->image.size);
-    bool done = (!image->failed || error_set(error, "out of memory"))
-             && cubin_open(&sharing.cubin, image->data, image->size, error);
+    if (image->failed || code->kind.kind == IMAGE_PTX)
+        return !image->failed || error_set(error, "out of memory");
+    bool done = cubin_open(&sharing.cubin, image->data, image->size, error);
     for (size_t next = 0; done && cubin_next_variable(&sharing.cubin, &next, &variable);) {
         struct name name;
         name_read(&name, variable.name);
-        if (is_state(&sharing, &variable, &name))
-            done = share(&sharing, &variable, &name, error);
+        if (is_state(&sharing, &variable, &name)) {
+            struct variable_match match = find_variable(module, variable.name);
+            done = share(&sharing, &variable, &name, match, error);
+            free(match.symbol);
+        }
         name_free(&name);
     }
     return done;
@@ -188,6 +202,11 @@ void sharing_notes_report(const struct sharing_notes *notes, const char *path)
 
 void sharing_notes_free(struct sharing_notes *notes)
 {
+    ARRAY_EACH (shared, &notes->shared) {
+        free(shared->symbol);
+        free(shared->owner_symbol);
+    }
+    array_free(&notes->shared);
     buffer_free(&notes->unshared);
     buffer_free(&notes->doubtful);
 }
@@ -216,20 +235,25 @@ static void join(struct constant_copies *copies, struct constant_copy *all, size
     }
 }
 
-bool variables_list_constants(struct constant_copies *copies, const struct buffer *image,
+bool variables_list_constants(struct constant_copies *copies, const struct file_code *code,
                               void *handle, const struct program_module *module,
                               struct error *error)
 {
     struct cubin cubin;
     struct cubin_variable variable;
     struct constant_copies all = {0};
-    bool done = cubin_open(&cubin, image->data, image->size, error);
+    if (code->kind.kind == IMAGE_PTX)
+        return true;
+    bool done = cubin_open(&cubin, code->image.data, code->image.size, error);
     for (size_t cursor = 0; done && cubin_next_variable(&cubin, &cursor, &variable);) {
         struct constant_copy copy = {0};
         if (variable.space != CUBIN_CONSTANT)
             continue;
-        if (!symbol_is_compilers(variable.name))
-            copy.from = find_variable(module, variable.name).address;
+        if (!symbol_is_compilers(variable.name)) {
+            struct variable_match match = find_variable(module, variable.name);
+            copy.from = match.size == variable.size ? match.address : 0;
+            free(match.symbol);
+        }
         int result = cuda.cuModuleGetGlobal_v2(&copy.to, &copy.size, handle, variable.name);
         if (result != 0)
             done = error_set(error, "its constant %s cannot be found: %s", variable.name,
@@ -240,6 +264,21 @@ bool variables_list_constants(struct constant_copies *copies, const struct buffe
     done = done && (!(all.failed || copies->failed) || error_set(error, "out of memory"));
     array_free(&all);
     return done;
+}
+
+bool variables_have_constant(const struct file_code *code, const char *symbol)
+{
+    struct cubin cubin;
+    struct cubin_variable variable;
+    struct error ignored;
+    struct name name;
+    name_read(&name, symbol);
+    bool found = false;
+    bool is_cubin = cubin_open(&cubin, code->image.data, code->image.size, &ignored);
+    for (size_t cursor = 0; is_cubin && !found && cubin_next_variable(&cubin, &cursor, &variable);)
+        found = variable.space == CUBIN_CONSTANT && has_text(variable.name, &name);
+    name_free(&name);
+    return found;
 }
 
 /* The gaps between its rows count as written. */

@@ -97,6 +97,7 @@ enum record_type {
     RECORD_HOST_HIDDEN,  /* and no longer */
     RECORD_HOST_CHANGE,  /* what such memory holds now, whoever wrote it */
     RECORD_HOST_CHECK,   /* after a wait: all of its changes are in, and the program may read it */
+    RECORD_SHARED_VARIABLE,
     RECORD_TYPE_END,
     RECORD_OPTIONAL = 0x8000, /* a reader passes over unknown types from here on */
 };
@@ -144,6 +145,12 @@ struct record_attributes {
 
 struct record_variable {
     uint64_t module, name, address, size;
+};
+
+/* Before the MODULE of a swapped kernel: one of its variables stands for one of the owner's. The
+ * image is to be bound to that address, or a constant to be copied before each launch. */
+struct record_shared_variable {
+    uint64_t module, name, owner, owner_name, size, is_constant;
 };
 
 enum memory_kind {
@@ -232,6 +239,7 @@ struct record {
         struct record_kernel kernel;
         struct record_attributes attributes;
         struct record_variable variable;
+        struct record_shared_variable shared_variable;
         struct record_memory memory;
         struct record_copy copy;
         struct record_data data;

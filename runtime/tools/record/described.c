@@ -199,12 +199,11 @@ static void take_arguments(const struct cupatch_call *call, const struct cupatch
         memcpy(&words[i], cupatch_argument(call, i), function->parameters[i].type->size);
 }
 
-static void emit_call(struct recorded_call *current, const struct cupatch_function *function)
+static void emit_words(struct recorded_call *current, const struct cupatch_function *function,
+                       uint64_t result, uint64_t originals[RECORD_MAX_ARGUMENTS])
 {
-    struct record_call record = {emit_name(function->symbol), current->call->result, {0}};
-    uint64_t originals[RECORD_MAX_ARGUMENTS] = {0};
-    take_arguments(current->call, function, originals);
-    memcpy(record.arguments, originals, sizeof originals);
+    struct record_call record = {emit_name(function->symbol), result, {0}};
+    memcpy(record.arguments, originals, sizeof record.arguments);
 
     struct call_walk walk = {.visit = visit, .context = current};
     buffer_truncate(&current->bytes, 0);
@@ -214,6 +213,21 @@ static void emit_call(struct recorded_call *current, const struct cupatch_functi
     else
         emit(RECORD_CALL, &record, (2 + function->parameter_count) * sizeof(uint64_t),
              current->bytes.data, current->bytes.size);
+}
+
+static void emit_call(struct recorded_call *current, const struct cupatch_function *function)
+{
+    uint64_t words[RECORD_MAX_ARGUMENTS] = {0};
+    take_arguments(current->call, function, words);
+    emit_words(current, function, current->call->result, words);
+}
+
+void described_emit(struct recorded_call *current, const char *symbol, const void *const *arguments)
+{
+    const struct cupatch_function *function = api_find_symbol(symbol, 0);
+    uint64_t words[RECORD_MAX_ARGUMENTS] = {0};
+    memcpy(words, arguments, function->parameter_count * sizeof *words);
+    emit_words(current, function, 0, words);
 }
 
 static bool find_host_visible(struct call_walk *walk, const struct argument_ref *ref)
@@ -256,6 +270,8 @@ void described_exit(struct recorded_call *current)
     if (meaning == MEANING_ENDS_CAPTURE && call->result != 0
         && (call->result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
             && call->result != CUDA_ERROR_STREAM_CAPTURE_UNJOINED))
+        return;
+    if (swapped_keeps_source(call))
         return;
     if (meaning == MEANING_MAPS) {
         struct record_memory range = {

@@ -1,6 +1,7 @@
 /* The images of modules and libraries, and their variables. */
 #include "base/io.h"
 #include "cubin/whole_image.h"
+#include "cuda/replace/replace.h"
 #include "tools/record/host_visible.h"
 
 struct managed_variable {
@@ -8,10 +9,17 @@ struct managed_variable {
     struct region *region;
 };
 
+/* A shared_variable whose symbols last. */
+struct borrowed_variable {
+    const char *symbol, *owner_symbol;
+    uint64_t size;
+    bool is_constant;
+};
+
 /* A module or library as replay loads it, in one context. */
 struct module_instance {
     LIST_ENTRY(module_instance) link, sibling_link;
-    struct recorded_module *module;
+    struct recorded_module *module; /* NULL once a stand-in has been unloaded */
     uint64_t id;
     uint64_t context;     /* 0 before any was current */
     struct map announced; /* the addresses of its variables */
@@ -26,6 +34,11 @@ struct recorded_module {
     uint64_t context; /* of a module that is no library */
     LIST_HEAD(, module_instance) instances;
     struct ARRAY(struct managed_variable) managed; /* these outlive a context */
+
+    /* Swapping has loaded it. It is used only while the module that it stands in for is loaded. */
+    bool stands_in;
+    struct recorded_module *owner;
+    struct ARRAY(struct borrowed_variable) borrowed;
 };
 
 static LIST_HEAD(, module_instance) instances;
@@ -48,6 +61,25 @@ static void announce_managed(struct module_instance *instance, struct managed_va
     map_put(&instance->announced, record->address, instance);
     emit(RECORD_VARIABLE, record, sizeof *record, NULL, 0);
     variable->region = host_visible_add(NULL, record->address, record->size, REGION_VARIABLE);
+}
+
+static void announce_borrowed(const struct recorded_call *current,
+                              const struct module_instance *instance)
+{
+    struct recorded_module *owner = instance->module->owner;
+    if (instance->module->borrowed.count == 0)
+        return;
+    file_use_context(instance->context);
+    uint64_t owner_id = owner ? module_use(current, owner) : 0;
+    ARRAY_EACH (each, &instance->module->borrowed) {
+        struct record_shared_variable record = {instance->id, emit_name(each->symbol),
+                                                owner_id,     emit_name(each->owner_symbol),
+                                                each->size,   each->is_constant};
+        if (owner_id)
+            emit(RECORD_SHARED_VARIABLE, &record, sizeof record, NULL, 0);
+        else
+            emit_gap(0, "the image that holds %s was not seen", each->owner_symbol);
+    }
 }
 
 static struct module_instance *instance_new(const struct recorded_call *current,
@@ -73,6 +105,7 @@ static struct module_instance *instance_new(const struct recorded_call *current,
     if (module->lost_option)
         emit_gap(0,
                  "an image was loaded with a JIT option that changes its code and cannot be kept");
+    announce_borrowed(current, instance);
     file_use_context(context);
     emit_data(RECORD_MODULE, &record, sizeof record, code.bytes, code.size);
     file_use_context(current->context_name);
@@ -102,7 +135,7 @@ uint64_t module_use(const struct recorded_call *current, struct recorded_module 
     return instance ? instance->id : 0;
 }
 
-static void retire(struct module_instance *instance)
+static void detach(struct module_instance *instance)
 {
     ARRAY_EACH (variable, &instance->module->managed) {
         if (variable->record.module == instance->id) {
@@ -111,13 +144,22 @@ static void retire(struct module_instance *instance)
         }
     }
     code_addresses_forget(instance);
+    LIST_REMOVE(instance, sibling_link);
+    instance->module = NULL;
+}
+
+static void retire(struct module_instance *instance)
+{
+    if (instance->module)
+        detach(instance);
     emit_value(RECORD_UNLOAD, instance->id);
     LIST_REMOVE(instance, link);
-    LIST_REMOVE(instance, sibling_link);
     map_free(&instance->announced);
     free(instance);
 }
 
+/* Swapping unloads on a thread of its own, perhaps before the last launch has had its record. So in
+ * the recording its modules stay until their context ends. */
 void modules_end(struct module *module)
 {
     struct recorded_module *recorded = module->object.slots[TOOL_RECORD];
@@ -126,10 +168,11 @@ void modules_end(struct module *module)
     for (struct module_instance *each = LIST_FIRST(&recorded->instances), *next = NULL; each;
          each = next) {
         next = LIST_NEXT(each, sibling_link);
-        retire(each);
+        (recorded->stands_in ? detach : retire)(each);
     }
     whole_image_free(&recorded->image);
     array_free(&recorded->managed);
+    array_free(&recorded->borrowed);
     free(recorded);
 }
 
@@ -148,20 +191,27 @@ void modules_after_fork(void)
     code_addresses_forget(NULL);
 }
 
-static bool is_preserved(const struct jit_options *options)
+static bool take_stand_in(struct recorded_module *module, const struct stand_in *stand_in)
 {
-    for (unsigned i = 0; options->names && options->values && i < options->count; i++) {
-        if (options->names[i] == CU_LIBRARY_BINARY_IS_PRESERVED)
-            return options->values[i] != NULL;
+    module->stands_in = true;
+    module->owner = module_recorded(stand_in->owner);
+    ARRAY_EACH (each, stand_in->variables) {
+        struct borrowed_variable variable = {map_intern(&variable_names, each->symbol),
+                                             map_intern(&variable_names, each->owner_symbol),
+                                             each->size, each->is_constant};
+        if (!variable.symbol || !variable.owner_symbol || !array_push(&module->borrowed, variable))
+            return false;
     }
-    return false;
+    return whole_image_take(&module->image, stand_in->unbound, false);
 }
 
 static bool take_image(struct recorded_module *module, const struct module_load *load)
 {
-    return load->path
-             ? read_file(&module->image.joined, load->path)
-             : whole_image_take(&module->image, load->image, is_preserved(&load->library_options));
+    if (load->stand_in)
+        return take_stand_in(module, load->stand_in);
+    return load->path ? read_file(&module->image.joined, load->path)
+                      : whole_image_take(&module->image, load->image,
+                                         jit_options_preserve_image(&load->library_options));
 }
 
 static void take_options(struct recorded_module *module, const struct jit_options *jit)
@@ -193,6 +243,7 @@ void modules_keep_image(struct module *module, const struct module_load *load)
         module->object.slots[TOOL_RECORD] = recorded;
     } else {
         whole_image_free(&recorded->image);
+        array_free(&recorded->borrowed);
         free(recorded);
     }
 }

@@ -157,7 +157,7 @@ static void enter(void *context, struct cupatch_call *call)
     atomic_signal_fence(memory_order_release);
     current->context_name = 0;
     current->busy = true;
-    current->synchronous = current->dropped = current->free_waits = false;
+    current->synchronous = current->dropped = current->is_swapped = current->free_waits = false;
     if (!current->thread)
         current->thread = ++thread_count;
 
@@ -251,6 +251,24 @@ static void module_loaded(struct module *module, const struct module_load *load)
     recorder_unlock();
 }
 
+/* The observer sees the program's own call, and this the kernel that the driver gets. */
+static void *work_begin(struct work *work)
+{
+    struct recorded_call *current = own_thread;
+    if (current && current->busy && current->call->function == work->call->function)
+        swapped_launch(current, work);
+    return NULL;
+}
+
+/* Outside a recorded call, the graph's launch is a gap. */
+static void node_set(struct graph *graph, const struct graph_node *node,
+                     const CUDA_KERNEL_NODE_PARAMS *launch)
+{
+    struct recorded_call *current = own_thread;
+    if (current && current->busy && !lock_is_held(&lock))
+        swapped_node(current, graph, node, launch);
+}
+
 static void limit_set(int limit, size_t value)
 {
     struct record_call record = {.arguments = {(uint64_t)limit, value}};
@@ -290,6 +308,8 @@ static void ended(struct cuda_object *object)
         host_visible_remove(object->slots[TOOL_RECORD]);
     } else if (object->kind == KIND_MODULE) {
         modules_end((struct module *)object);
+    } else if (object->kind == KIND_SOURCE_GRAPH) {
+        swapped_source_ended(object);
     } else if (is_whole_context(object)) {
         modules_end_context((uintptr_t)object->handle);
         emit_value(RECORD_CONTEXT_END, (uintptr_t)object->handle);
@@ -321,16 +341,12 @@ static void after_fork(void)
     file_after_fork();
 }
 
-/* These write this process's addresses into the images that they load. */
+/* That tool leads a module's imports to addresses of this process. */
 static bool check_company(const struct settings *settings, struct error *error)
 {
-    static const enum setting rewriters[] = {SETTING_SWAP, SETTING_DEVICE_MALLOC};
-    for (size_t i = 0; i < COUNT_OF(rewriters); i++) {
-        if (settings_text(settings, rewriters[i]))
-            return error_set(error, "%s does not work with %s; unset one of them",
-                             setting_name(SETTING_RECORD), setting_name(rewriters[i]));
-    }
-    return true;
+    return !settings_text(settings, SETTING_DEVICE_MALLOC)
+        || error_set(error, "%s does not work with %s; unset one of them",
+                     setting_name(SETTING_RECORD), setting_name(SETTING_DEVICE_MALLOC));
 }
 
 static enum tool_outcome start(const struct settings *settings, struct error *error)
@@ -355,4 +371,7 @@ const struct tool record_tool = {
     .module_loaded = module_loaded,
     .ending = ending,
     .ended = ended,
+    .node_set = node_set,
+    .work_kinds = WORK_BIT(LAUNCH),
+    .work_begin = work_begin,
 };

@@ -27,6 +27,7 @@ struct recorded_call {
     bool sends;
     bool synchronous; /* it is followed by a wait, and a scan of host-visible memory */
     bool dropped;     /* there is a gap in its place */
+    bool is_swapped;  /* `launch` names another kernel than the program did */
     struct record_launch launch;
     struct buffer bytes;
 
@@ -139,6 +140,18 @@ void copies_after_fork(void);
 /* Makes the host sides of a graph's CUDA_MEMCPY3D addresses of host-visible memory. */
 void copy_expose_node(CUDA_MEMCPY3D *shape);
 
+/* ---- swapped.c ---- */
+
+/* Both come between a call's enter and its exit, without the lock. */
+void swapped_launch(struct recorded_call *current, struct work *work);
+void swapped_node(struct recorded_call *current, struct graph *graph, const struct graph_node *node,
+                  const CUDA_KERNEL_NODE_PARAMS *launch);
+
+/* The model keeps a graph that the program destroys while its nodes may yet be set. So must replay.
+ */
+bool swapped_keeps_source(const struct cupatch_call *call);
+void swapped_source_ended(struct cuda_object *source);
+
 /* ---- pageable.c ---- */
 
 /* Makes a gap if a parameter leads to plain host memory that the device can use. */
@@ -204,6 +217,10 @@ bool callbacks_have_nodes(void);
 
 /* The number of the host node whose data this is. */
 uint64_t host_node_id(uint64_t data);
+
+/* Records a call that the program has not made, as a success. Its arguments are all pointers. */
+void described_emit(struct recorded_call *current, const char *symbol,
+                    const void *const *arguments);
 
 /* Makes the attributes at the start of `bytes` fit for the file. */
 bool described_attributes(struct recorded_call *current, size_t count);

@@ -78,7 +78,7 @@ static bool is_updated_by_device(const struct graph_node *node)
 }
 
 /* The driver sets a node's kernel only together with all its arguments. */
-static int set_function(const struct graph *graph, const struct graph_node *node,
+static int set_function(struct graph *graph, const struct graph_node *node,
                         const struct parameter_layout *layout, void *function)
 {
     CUDA_KERNEL_NODE_PARAMS launch = node->launch;
@@ -88,13 +88,12 @@ static int set_function(const struct graph *graph, const struct graph_node *node
     for (size_t i = 0; i < layout->count; i++)
         launch.kernelParams[i] = node->arguments.data + layout->places[i].offset;
     launch.func = function;
-    int result =
-        cuda.cuGraphExecKernelNodeSetParams_v2(graph->object.handle, node->handle, &launch);
+    int result = graph_set_kernel(graph, node, &launch);
     free(launch.kernelParams);
     return result;
 }
 
-static void update_node(const struct graph *graph, struct swapped_graph *swapped, size_t index)
+static void update_node(struct graph *graph, struct swapped_graph *swapped, size_t index)
 {
     const struct graph_node *node = &graph->nodes.items[index];
     struct replacement **running = &swapped->running[index];
@@ -129,7 +128,7 @@ static void note_constants(struct swapped_graph *swapped, const struct loaded_fi
     array_push(&swapped->with_constants, loaded);
 }
 
-static void update(const struct graph *graph, struct swapped_graph *swapped)
+static void update(struct graph *graph, struct swapped_graph *swapped)
 {
     if (swapped->version != graph->version)
         take_changes(graph, swapped);

@@ -9,12 +9,6 @@ atomic_long loaded_files_with_constants;
 
 static struct loaded_file *loaded_files;
 static atomic_bool some_unused;
-static void *new_handle; /* under the swap lock */
-
-bool loaded_files_own(const struct module_load *load)
-{
-    return load->handle == &new_handle;
-}
 
 void loaded_file_release(struct loaded_file *loaded)
 {
@@ -31,17 +25,19 @@ int loaded_file_copy_constants(const struct loaded_file *loaded, void *stream)
     return result;
 }
 
-static bool load_module(struct loaded_file *loaded, const struct buffer *image, struct error *error)
+static bool load_module(struct loaded_file *loaded, const struct buffer *image,
+                        const struct stand_in *stand_in, struct error *error)
 {
     struct cubin cubin;
     if (!cubin_open(&cubin, image->data, image->size, error)
         || !catalog_read(&loaded->catalog, &cubin, error))
         return false;
-    int result = module_load(
-        &(struct module_load){&new_handle, .image = image->data, .next_tool = TOOL_SWAP + 1});
+    void *handle = NULL;
+    int result = module_load(&(struct module_load){
+        &handle, .image = image->data, .stand_in = stand_in, .next_tool = TOOL_SWAP + 1});
     if (result != 0)
         return error_set(error, "the driver does not load it: %s", driver_error(result));
-    loaded->handle = new_handle;
+    loaded->handle = handle;
     loaded->replacements = calloc(loaded->catalog.entries.count + 1, sizeof *loaded->replacements);
     return loaded->replacements || error_set(error, "out of memory");
 }
@@ -107,10 +103,12 @@ struct loaded_file *loaded_file_load(const struct swap_file *file,
     loaded_files = loaded;
 
     struct buffer image = {0};
+    struct stand_in stand_in = {module->record, compiled->code.image.data, &loaded->notes.shared};
     bool done = (loaded->path || error_set(error, "out of memory"))
              && variables_share(&image, &compiled->code, &module->program, &loaded->notes, error)
-             && load_module(loaded, &image, error) && find_functions(loaded, module, error)
-             && variables_list_constants(&loaded->constants, &image, loaded->handle,
+             && load_module(loaded, &image, &stand_in, error)
+             && find_functions(loaded, module, error)
+             && variables_list_constants(&loaded->constants, &compiled->code, loaded->handle,
                                          &module->program, error)
              && check_constants(loaded, module, error);
     buffer_free(&image);

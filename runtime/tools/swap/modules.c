@@ -40,7 +40,7 @@ static void take_fatbin(struct module_image *image, struct device_code code, boo
 
 void modules_note_load(struct module *module, const struct module_load *load)
 {
-    struct module_image *image = loaded_files_own(load) ? NULL : originals_image_of(module);
+    struct module_image *image = load->stand_in ? NULL : originals_image_of(module);
     if (!image)
         return;
     struct buffer file = {0};

@@ -206,9 +206,6 @@ struct loaded_file *loaded_file_load(const struct swap_file *file,
                                      const struct compiled_file *compiled,
                                      const struct original_module *module, struct error *error);
 
-/* Whether it is one of those loads. */
-bool loaded_files_own(const struct module_load *load);
-
 /* NULL if it has none that fits. The module's context is current. */
 struct replacement *loaded_file_replacement(struct loaded_file *loaded,
                                             const struct original *original);
