@@ -1,11 +1,13 @@
 add_library(cupatch_replayer STATIC
-  addresses.c bounds.c calls.c compare.c contexts.c copies.c driver.c extract.c extract_file.c
+  addresses.c bounds.c calls.c compare.c contexts.c copies.c driver.c
   handles.c host_visible.c index.c launches.c list.c memory.c modules.c number_types.c order.c
-  preload.c replacement.c replacement_plan.c replay.c report.c shared_variables.c
-  staging.c timing.c waits.c watchdog.c)
+  preload.c replacement.c replacement_plan.c replay.c report.c shared_variables.c staging.c timing.c
+  waits.c watchdog.c zeros.c
+  extract/contents.c extract/file.c extract/heap.c extract/launch.c extract/output.c
+  extract/textures.c extract/verdict.c)
 target_include_directories(cupatch_replayer PUBLIC ..)
 target_link_libraries(cupatch_replayer
-  PUBLIC cupatch_cuda cupatch_recording PRIVATE cupatch_cubin m ${CMAKE_DL_LIBS})
+  PUBLIC cupatch_cuda cupatch_recording PRIVATE cupatch_cubin cupatch_files m ${CMAKE_DL_LIBS})
 
 add_executable(cupatch-replay main.c)
 target_link_libraries(cupatch-replay PRIVATE cupatch_replayer)

@@ -9,7 +9,7 @@
 #include "cuda/call_walk.h"
 
 #define SPARE_BYTES 64
-#define MAX_SKIPPED_OBJECTS 256
+#define MAX_SKIPPED_OBJECTS 65536 /* an extract has only the objects that its launch uses */
 
 /* A handle that the call will give, or a list of them that the driver will point to. */
 struct handle_output {

@@ -41,7 +41,11 @@ static struct sample sample_of(enum number_type type, const char *bytes, size_t 
 {
     size_t size = number_formats[type].size;
     struct sample sample = {0};
-    memcpy(&sample.bits, bytes, rest < size ? rest : size);
+    if (rest >= sizeof sample.bits)
+        memcpy(&sample.bits, bytes, sizeof sample.bits);
+    else
+        memcpy(&sample.bits, bytes, rest);
+    sample.bits &= UINT64_MAX >> (64 - 8 * size);
     sample.value = rest < size ? NAN : number_value(type, sample.bits, typed);
     return sample;
 }

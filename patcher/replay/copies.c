@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "replay/extract.h"
+
 /* Data that waits for its RESULT. */
 struct readback {
     struct buffer data;
@@ -187,6 +189,8 @@ void readback_judge(struct replay *replay, struct range range, const void *recor
     bool differs = found.offset < size;
     outcome->readbacks++;
     replay->different += differs;
+    if (replay->extract)
+        extract_weigh(replay, range, found.offset, before->launches);
     outcome->inexact |= !differs && found.inexact;
     outcome->assumed |= differs ? 0 : found.assumed;
     if (!differs && found.largest_error > outcome->largest_error)

@@ -178,6 +178,16 @@ static bool check_launch(const struct recording_index *index, const struct recor
         && record->size - count * RECORD_LAUNCH_ATTRIBUTE <= RECORDING_MAX_PARAMETERS;
 }
 
+static bool check_ranges(const struct record *record)
+{
+    const struct range *ranges = (const void *)record->bytes;
+    for (size_t i = 0; i < record->size / sizeof *ranges; i++) {
+        if (!is_range(ranges[i].address, ranges[i].size))
+            return false;
+    }
+    return record->size > 0 && record->size % sizeof *ranges == 0;
+}
+
 /* False if the record makes no sense. */
 static bool take(struct recording_index *index, const struct record *record)
 {
@@ -232,6 +242,10 @@ static bool take(struct recording_index *index, const struct record *record)
         char **cause = array_extend(&index->added_waits, 1);
         return cause && (*cause = strndup(record->bytes, record->size));
     }
+    case RECORD_ZERO_WRITE:
+    case RECORD_ZERO_READ:
+        index->readbacks += record->type == RECORD_ZERO_READ;
+        return check_ranges(record);
     case RECORD_LAUNCH:
         return check_launch(index, record);
     default:

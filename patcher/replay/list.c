@@ -108,6 +108,15 @@ static void put_allocation(struct buffer *out, const struct record_memory *memor
     put_stream(out, memory->stream, memory->flags);
 }
 
+static void put_zeros(struct buffer *out, const struct record *record)
+{
+    const struct range *ranges = (const void *)record->bytes;
+    uint64_t size = 0;
+    for (size_t i = 0; i < record->size / sizeof *ranges; i++)
+        size = bytes_plus(size, ranges[i].size);
+    put_size(out, record->type == RECORD_ZERO_WRITE ? "clear " : "expect zeros in ", size);
+}
+
 void list_record(struct buffer *out, const struct recording_index *index,
                  const struct record *record, uint64_t launches)
 {
@@ -165,6 +174,10 @@ void list_record(struct buffer *out, const struct recording_index *index,
         break;
     case RECORD_ADDED_WAIT:
         put_text(out, "the recorder adds waits: ", record);
+        break;
+    case RECORD_ZERO_WRITE:
+    case RECORD_ZERO_READ:
+        put_zeros(out, record);
         break;
     case RECORD_LAUNCH:
         put_launch(out, index, record, launches);

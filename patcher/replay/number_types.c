@@ -2,6 +2,7 @@
  * zero. So the type that data has is the one in which it takes the fewest bits to describe. */
 #include "replay/number_types.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,8 +55,13 @@ double number_value(enum number_type type, uint64_t bits, bool typed)
     struct number_parts parts = parts_of(format, bits);
     if (!parts.normal && (parts.exponent > 0 || (parts.fraction != 0 && !typed)))
         return NAN;
-    double size = ldexp((double)(parts.fraction | (uint64_t)parts.normal << format->fraction_bits),
-                        parts.exponent + !parts.normal - (int)format->fraction_bits);
+    double size = 0;
+    uint64_t widened = (uint64_t)(parts.exponent + DBL_MAX_EXP - 1) << (DBL_MANT_DIG - 1)
+                     | parts.fraction << (DBL_MANT_DIG - 1 - format->fraction_bits);
+    if (parts.normal)
+        memcpy(&size, &widened, sizeof size);
+    else
+        size = ldexp((double)parts.fraction, parts.exponent + 1 - (int)format->fraction_bits);
     return parts.negative ? -size : size;
 }
 

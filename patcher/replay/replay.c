@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "replay/extract.h"
+#include "replay/zeros.h"
 
 /* What follows a gap may differ for that reason, so it cannot speak against an extracted launch
  * that a readback has already confirmed. */
@@ -67,6 +69,8 @@ static record_handler *const handlers[RECORD_TYPE_END] = {
     [RECORD_HOST_HIDDEN] = play_host_hidden,
     [RECORD_HOST_CHANGE] = play_host_change,
     [RECORD_HOST_CHECK] = play_host_check,
+    [RECORD_ZERO_WRITE] = play_zero_write,
+    [RECORD_ZERO_READ] = play_zero_read,
 };
 
 static bool begin(struct replay *replay)
@@ -101,6 +105,7 @@ static bool play(struct replay *replay, const struct record *record)
     watchdog_expect(replay, record->type);
     return (replay->context || !needs_context || context_use(replay, 0))
         && handlers[record->type](replay, record)
+        && (!replay->extract || extract_follow(replay, record))
         && (!is_load_barrier(replay->index, record) || preload(replay));
 }
 
@@ -129,7 +134,6 @@ static bool play_all(struct replay *replay)
         if (handlers[record.type] && (!replay->outcome->fault || record.type == RECORD_RESULT)
             && !accept_fault(replay, play(replay, &record)))
             return false;
-        replay->stopped |= replay->extracted && replay->different > 0;
     }
     host_nodes_release();
     if (replay->reader->failed || replay->stopped || replay->outcome->fault)

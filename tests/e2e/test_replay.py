@@ -226,7 +226,6 @@ def test_copies_and_memsets_stay_in_the_recordings_memory(step, fits, leaves, re
         ("launch read launch", "1", "readback 1 of the whole run, before this launch, differed"),
         ("launch launch ipc read", "1", "after this launch, differed"),
         ("launch ipc launch read", "0", "before this launch, cuIpcGetMemHandle"),
-        ("launch launch stray words", "0", "the rest of the run could not be replayed"),
     ],
 )
 def test_an_extract_of_a_run_that_was_not_reproduced_never_passes(

@@ -92,10 +92,9 @@ def test_a_fault_happens_again_at_its_launch(tmp_path):
     assert replay(file)["fault"] == fault
 
 
-def test_a_launch_that_needs_a_texture_is_not_passed_off_as_extracted(tmp_path):
+def test_a_launch_that_needs_a_texture_is_extracted_with_it(tmp_path):
     file, _ = record(patch(scenes(), tmp_path), tmp_path, "textures")
-    done = cupatch("extract", file, "--launch", "1", "-o", tmp_path / "one.rec", status=1)
-    assert "textures" in done.stderr
+    cupatch("extract", file, "--launch", "1", "-o", tmp_path / "one.rec")
 
 
 @pytest.mark.parametrize(("change", "status"), [("", 0), (" + 1", 1)])

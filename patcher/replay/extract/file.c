@@ -1,5 +1,5 @@
 /* Replays a recording for `cupatch extract`, and puts the new file in place. */
-#include "replay/extract.h"
+#include "replay/extract/internal.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -31,10 +31,11 @@ static bool write_extract(const struct replay *given, const char *output, int fd
     if (!recording_start(&writer, write_at, &fd, NULL))
         return error_set(given->error, "out of memory");
     bool ran = replay_run(&replay, &outcome);
+    extract_progress(NULL, 0, 0);
     bool reached = replay.extracted
                 || (ran && outcome.fault && outcome.history.launches == replay.extracted_launch);
     if (reached)
-        extract_conclude(&replay, ran ? NULL : given->error);
+        verdict_add(&replay, ran ? NULL : given->error);
     if (!recording_finish(&writer))
         return error_set(given->error, "%s: %m", output);
     if (ran && !reached)
