@@ -6,7 +6,7 @@
 
 /* `given` is what the replay starts from. The check, that it has the launch, needs no driver. */
 bool extract_check(const struct replay *given);
-bool extract_write(const struct replay *given, const char *output);
+bool extract_write(const struct replay *given, const char *path);
 
 /* The replay calls the rest. */
 

@@ -288,6 +288,7 @@ bool bounds_check_call(const struct cupatch_function *function, const uint64_t *
 struct replayed_variable {
     const char *name;
     struct range actual;
+    bool of_library; /* as in its record */
 };
 
 struct replayed_module {

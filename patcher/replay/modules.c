@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "cubin/cubin.h"
-#include "cubin/device_image.h"
+#include "cubin/contents.h"
 #include "cuda/jit_options.h"
 
 /* Refuses bytes in which the driver would look for more than there is. */
@@ -163,26 +162,52 @@ void modules_clear(struct replay *replay)
 
 static struct map variable_names;
 
-bool module_set_variable(struct replayed_module *module, const char *name, struct range actual)
+static bool list_variable(struct replayed_module *module, struct replayed_variable variable)
 {
-    name = map_intern(&variable_names, name);
-    return name && array_push(&module->variables, {name, actual})
-        && map_put(&module->variable_numbers, (uintptr_t)name, (void *)module->variables.count);
+    variable.name = map_intern(&variable_names, variable.name);
+    return variable.name && array_push(&module->variables, variable)
+        && map_put(&module->variable_numbers, (uintptr_t)variable.name,
+                   (void *)module->variables.count);
 }
 
-struct range module_variable(struct replayed_module *module, const char *name)
+bool module_set_variable(struct replayed_module *module, const char *name, struct range actual)
+{
+    return list_variable(module, (struct replayed_variable){name, actual, false});
+}
+
+static bool ask_for_variable(const struct replayed_module *module,
+                             struct replayed_variable *variable)
+{
+    struct range *actual = &variable->actual;
+    if (variable->of_library)
+        return module->library
+            && drive(cuLibraryGetManaged, &actual->address, &actual->size, module->library,
+                     variable->name)
+                   == 0;
+    return drive(cuModuleGetGlobal_v2, &actual->address, &actual->size, module->handle,
+                 variable->name)
+        == 0;
+}
+
+/* `of_library` says where to look first, since compute-sanitizer counts a call that fails. */
+static struct range find_variable(struct replayed_module *module, const char *name, bool of_library)
 {
     size_t number =
         (size_t)map_get(&module->variable_numbers, (uintptr_t)map_intern(&variable_names, name));
     if (number)
         return module->variables.items[number - 1].actual;
-    struct range actual = {0};
-    bool found =
-        drive(cuModuleGetGlobal_v2, &actual.address, &actual.size, module->handle, name) == 0
-        || (module->library
-            && drive(cuLibraryGetManaged, &actual.address, &actual.size, module->library, name)
-                   == 0);
-    return found && module_set_variable(module, name, actual) ? actual : (struct range){0};
+    struct replayed_variable variable = {name, .of_library = of_library};
+    bool found = ask_for_variable(module, &variable);
+    if (!found) {
+        variable.of_library = !of_library;
+        found = ask_for_variable(module, &variable);
+    }
+    return found && list_variable(module, variable) ? variable.actual : (struct range){0};
+}
+
+struct range module_variable(struct replayed_module *module, const char *name)
+{
+    return find_variable(module, name, false);
 }
 
 bool play_variable(struct replay *replay, const struct record *record)
@@ -193,7 +218,7 @@ bool play_variable(struct replay *replay, const struct record *record)
     struct replay_context *current = replay->context;
     if (!module || !context_enter(replay, module->context))
         return false;
-    struct range actual = module_variable(module, name);
+    struct range actual = find_variable(module, name, record->variable.of_library);
     if (!context_enter(replay, current))
         return false;
     if (actual.size != recorded.size)
@@ -201,6 +226,16 @@ bool play_variable(struct replay *replay, const struct record *record)
     return (map_put(&module->relocated, recorded.address, (void *)actual.address)
             && addresses_add_variable(recorded, actual.address))
         || error_set(replay->error, "out of memory");
+}
+
+static void list_ptx_variables(struct replayed_module *module, struct ptx_text ptx)
+{
+    for (struct ptx_variable variable; ptx_next_variable(&ptx, &variable);) {
+        char *name = strndup(variable.name.start, variable.name.size);
+        if (name)
+            module_variable(module, name);
+        free(name);
+    }
 }
 
 bool module_list_variables(struct replay *replay, struct replayed_module *module)
@@ -213,12 +248,15 @@ bool module_list_variables(struct replay *replay, struct replayed_module *module
     struct buffer bytes = {0};
     struct cubin cubin;
     struct error unread;
-    if (device_image_for_symbols(code, replay->architecture, &image)
-        && device_image_unpack(&image, &bytes, &unread)
-        && cubin_open(&cubin, bytes.data, bytes.size, &unread)) {
+    bool read = (device_image_for_symbols(code, replay->architecture, &image)
+                 || device_image_choose(code, replay->architecture, &image, &unread))
+             && device_image_unpack(&image, &bytes, &unread);
+    if (read && image.kind == IMAGE_PTX)
+        list_ptx_variables(module, (struct ptx_text){buffer_text(&bytes), bytes.size});
+    if (read && image.kind == IMAGE_CUBIN && cubin_open(&cubin, bytes.data, bytes.size, &unread)) {
         struct cubin_variable variable;
         for (size_t cursor = 0; cubin_next_variable(&cubin, &cursor, &variable);)
-            module_variable(module, variable.name);
+            find_variable(module, variable.name, variable.space == CUBIN_MANAGED);
     }
     buffer_free(&bytes);
     return true;

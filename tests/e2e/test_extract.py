@@ -77,7 +77,7 @@ def test_a_difference_in_the_launchs_own_memory_does(steps, launch, when, extrac
 
 
 def test_a_later_failure_does_not_spoil_a_launch(extract):
-    assert "1 launch, 1 readback, all equal" in extract("add_direct sample").stdout
+    assert "1 launch, 2 readbacks, all equal" in extract("add_direct sample").stdout
 
 
 @pytest.mark.parametrize("taken", [None, "1"])
@@ -102,6 +102,11 @@ def test_what_a_launch_writes_to_a_surface_is_compared(extract, one):
 
 def test_an_array_that_cannot_be_carried_is_named(extract):
     assert "compressed or video format" in extract("compressed sample", status=1).stdout
+
+
+def test_a_variable_of_ptx_that_the_host_never_asked_for_is_carried(extract, one):
+    extract("add_direct")
+    assert "variable never_asked_for" in listing(one)
 
 
 def test_the_contexts_limits_are_carried(extract, one, tmp_path):
@@ -159,6 +164,16 @@ def test_the_programs_own_kernels_assemble(tmp_path):
     for image in ("module0", "module1"):
         (tmp_path / "k.ptx").write_bytes((tmp_path / image).read_bytes().rstrip(b"\0"))
         run(toolkit() / "bin/ptxas", "-arch=sm_90", "k.ptx", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(("slow", "files"), [(1, {"run.rec"}), (2, {"run.rec", "one.rec"})])
+def test_work_that_does_not_end_leaves_a_whole_file_or_none(slow, files, extract, one, tmp_path):
+    extract("add_direct add_direct")
+    one.unlink()
+    words = ("extract", tmp_path / "run.rec", "--launch", "1", "-o", one, "--timeout", "500ms")
+    assert cupatch(*words, status=None, env={**simulated_gpu(), "SLOW": slow}).returncode != 0
+    assert {file.name for file in tmp_path.iterdir()} == files
+    assert slow == 1 or replay(one)["reproduced"]
 
 
 def test_progress_is_shown_only_on_a_terminal(extract, one, tmp_path):

@@ -68,6 +68,6 @@ bool contents_remain(struct replay *replay, uint64_t address);
 bool verdict_is_in(void);
 
 /* After the replay: adds the launch's fault, and any gap. `failure` is NULL, or what ended it. */
-void verdict_add(struct replay *replay, const struct error *failure);
+void verdict_add(const struct replay *replay, const struct error *failure);
 
 #endif

@@ -62,7 +62,8 @@ static bool add_code(struct replay *replay, const struct replayed_kernel *kernel
 
     ARRAY_EACH (each, &kernel->module->variables) {
         struct record_variable variable = {THE_MODULE, extract_add_name(replay, each->name),
-                                           each->actual.address, each->actual.size};
+                                           each->actual.address, each->actual.size,
+                                           each->of_library};
         add_words(replay, RECORD_VARIABLE, variable);
         contents_add_variable(each->actual);
     }

@@ -95,7 +95,7 @@ static void say_what_is_unconfirmed(const struct replay *replay, const struct er
         message("no readback follows that launch, so its expected result is this GPU's alone");
 }
 
-void verdict_add(struct replay *replay, const struct error *failure)
+void verdict_add(const struct replay *replay, const struct error *failure)
 {
     uint64_t differing = first_of(against, differing_input());
     if (!replay->extracted)

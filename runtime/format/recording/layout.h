@@ -148,6 +148,7 @@ struct record_attributes {
 
 struct record_variable {
     uint64_t module, name, address, size;
+    uint64_t of_library; /* cuLibraryGetManaged finds it, and its module may not */
 };
 
 /* Before the MODULE of a swapped kernel: one of its variables stands for one of the owner's. The

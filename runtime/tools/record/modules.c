@@ -256,7 +256,7 @@ void find_variable_exit(struct recorded_call *current)
     struct recorded_module *module = module_recorded(holder);
     const char *name = map_intern(&variable_names, pointer_argument(call, 3));
     bool managed = meaning_of(call->function) == MEANING_GETS_MANAGED_VARIABLE;
-    struct record_variable variable = {0};
+    struct record_variable variable = {.of_library = managed};
     if (module)
         unlocked((managed              ? cuda.cuLibraryGetManaged
                   : holder->is_library ? cuda.cuLibraryGetGlobal
