@@ -83,7 +83,9 @@ static bool wait_for(struct replay *replay, uint64_t recorded)
 
 bool play_wait(struct replay *replay, const struct record *record)
 {
-    host_nodes_release();
+    void *stream = handle_find("CUstream", record->value);
+    if (!stream || stream == graph_stream)
+        host_nodes_release();
     if (!wait_for(replay, record->value))
         return false;
     order_wait(replay, record->value);

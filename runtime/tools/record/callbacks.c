@@ -10,8 +10,9 @@
 struct wrapped_callback {
     void (*code)(void);
     void *data;
-    uint64_t context, stream;
-    uint64_t id; /* not 0 for a node, which may run any number of times and so is never freed */
+    uint64_t context;
+    uint64_t event; /* outside a graph: one of replay's own, which stands where it does */
+    uint64_t id;    /* not 0 for a node, which may run any number of times and so is never freed */
 };
 
 static size_t pending;
@@ -39,8 +40,9 @@ static bool before(const struct wrapped_callback *callback)
     file_use_context(callback->context);
     scans_before_record();
     if (!callback->id) {
-        emit_value(RECORD_WAIT, callback->stream);
-        scans_after_other_wait();
+        emit_event_call("cuEventSynchronize", callback->event, 0);
+        scans_after_other_wait(true);
+        emit_event_call("cuEventDestroy_v2", callback->event, 0);
     }
     bool synchronous = callback->id && scans_before_node(callback->id);
     recorder_unlock();
@@ -105,7 +107,9 @@ void callback_enter(struct recorded_call *current)
     current->dropped = !callback;
     if (callback) {
         callback->context = current->context_name;
-        callback->stream = current->stream;
+        callback->event = 2 * recorder_new_id() + 1; /* no handle is odd */
+        if (!callback->id)
+            emit_event_call("cuEventRecord", callback->event, current->stream);
         current->callback = (struct record_callback){current->stream, callback->id};
         memcpy(current->kept, kept, sizeof kept);
         current->wrapper = callback;

@@ -145,14 +145,15 @@ static bool is_being_filled(const struct record_copy *copy, const struct copy_si
 }
 
 /* Earlier work on the stream may have yet to write what the copy will read. */
-static void emit_upload(const struct record_copy *copy, const struct copy_side *host)
+static void emit_upload(const struct recorded_call *current, const struct record_copy *copy,
+                        const struct copy_side *host)
 {
     const char *cause = NULL;
     if (callbacks_pending() || callbacks_have_nodes())
         cause = "a host callback may write memory that a copy reads";
     else if (is_being_filled(copy, host))
         cause = "a copy reads pinned memory that another has yet to fill";
-    if (cause && !stream_add_wait(copy->stream, cause))
+    if (cause && copy->flags & RECORD_PINNED && !stream_add_wait(current, cause))
         return;
 
     struct buffer spare = {0};
@@ -191,10 +192,10 @@ static void place_in_replay(struct copy_side *side)
         side->kind = SIDE_DEVICE;
 }
 
-static void emit_between_hosts(const struct record_copy *copy)
+static void emit_between_hosts(const struct recorded_call *current, const struct record_copy *copy)
 {
     if (region_of(&copy->to) || region_of(&copy->from))
-        stream_add_wait(copy->stream, "a copy goes from host memory to host memory");
+        stream_add_wait(current, "a copy goes from host memory to host memory");
 }
 
 static void emit_to_host(struct record_copy copy)
@@ -207,12 +208,12 @@ static void emit_to_host(struct record_copy copy)
     await_data(&copy, &host);
 }
 
-static void emit_from_host(struct record_copy copy)
+static void emit_from_host(const struct recorded_call *current, struct record_copy copy)
 {
     struct copy_side host = copy.from;
     copy.flags |= region_of(&host) && !(copy.flags & RECORD_BLOCKING) ? RECORD_PINNED : 0;
     copy.from = (struct copy_side){.kind = SIDE_HOST};
-    emit_upload(&copy, &host);
+    emit_upload(current, &copy, &host);
 }
 
 static void emit_copy(const struct recorded_call *current, struct record_copy copy)
@@ -231,9 +232,9 @@ static void emit_copy(const struct recorded_call *current, struct record_copy co
     place_in_replay(&copy.from);
     place_in_replay(&copy.to);
     if (copy.from.kind == SIDE_HOST && copy.to.kind == SIDE_HOST)
-        emit_between_hosts(&copy);
+        emit_between_hosts(current, &copy);
     else if (copy.from.kind == SIDE_HOST)
-        emit_from_host(copy);
+        emit_from_host(current, copy);
     else if (copy.to.kind == SIDE_HOST)
         emit_to_host(copy);
     else

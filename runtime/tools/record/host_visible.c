@@ -163,8 +163,8 @@ void host_visible_expose(struct region *region, enum exposure exposure)
     if (exposure & HOT)
         make_hot(region);
     exposure_changes += !(region->exposure & exposure);
-    exposures |= exposure;
-    region->exposure |= exposure;
+    exposures |= exposure | TO_EARLIER_WORK;
+    region->exposure |= exposure | TO_EARLIER_WORK;
 }
 
 static struct region *region_at_word(const char *bytes)

@@ -29,10 +29,11 @@ enum exposure {
      * addresses are often left over from the stack. To hash all of those before every launch would
      * cost too much. */
     TO_SOME_KERNELS = 16,
+    TO_EARLIER_WORK = 32, /* every exposed region has this */
 };
 
 #define TO_EACH_KERNEL (TO_ALL | TO_RECENT)
-#define ANY_EXPOSURE (TO_THIS_CALL | TO_GRAPHS | TO_EACH_KERNEL | TO_SOME_KERNELS)
+#define ANY_EXPOSURE (TO_THIS_CALL | TO_GRAPHS | TO_EACH_KERNEL | TO_SOME_KERNELS | TO_EARLIER_WORK)
 
 /* In the slot of an allocation, unless it is a variable or pageable. */
 struct region {
@@ -127,7 +128,7 @@ void scans_after_free(struct recorded_call *current);
 
 /* Where the program learns in another way that work has ended: in a callback, at a context's end.
  */
-void scans_after_other_wait(void);
+void scans_after_other_wait(bool certain);
 
 /* Before any record that replay may have to wait for. */
 void scans_before_record(void);

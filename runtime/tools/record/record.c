@@ -313,7 +313,7 @@ static void ended(struct cuda_object *object)
     } else if (is_whole_context(object)) {
         modules_end_context((uintptr_t)object->handle);
         emit_value(RECORD_CONTEXT_END, (uintptr_t)object->handle);
-        scans_after_other_wait();
+        scans_after_other_wait(false);
     } else {
         free(object->slots[TOOL_RECORD]);
     }

@@ -189,8 +189,11 @@ bool stream_wait(uint64_t stream);
 
 bool stream_is_idle(uint64_t stream);
 
-/* As stream_wait, and tells the user the cause if the stream is not idle. */
-bool stream_add_wait(uint64_t stream, const char *cause);
+/* Waits for all that the call's work would follow, and tells the user the cause if there is any. */
+bool stream_add_wait(const struct recorded_call *current, const char *cause);
+
+/* For a function that takes an event, and perhaps a stream. */
+void emit_event_call(const char *symbol, uint64_t event, uint64_t stream);
 
 /* Lets other threads run for a moment. False, with a gap, once that has gone on for too long. */
 bool recorder_linger(uint64_t *since);

@@ -63,11 +63,10 @@ static const char *cause_of_waits(const struct recorded_call *current, bool has_
 static void await_earlier_work(const struct recorded_call *current, unsigned reach)
 {
     if (callbacks_pending())
-        stream_add_wait(current->stream,
-                        "a host callback may write memory that the next work reads");
+        stream_add_wait(current, "a host callback may write memory that the next work reads");
     bool settled = !host_visible_unsettled(reach)
-                || stream_add_wait(current->stream, "work is given pinned memory that a copy has "
-                                                    "yet to fill");
+                || stream_add_wait(current, "work is given pinned memory that a copy has "
+                                            "yet to fill");
     for (uint64_t since = 0; settled && host_visible_unsettled(reach);)
         settled = recorder_linger(&since);
 }
@@ -171,12 +170,13 @@ void scans_after_likely_wait(struct recorded_call *current)
     scans_after_wait(current, certain);
 }
 
-void scans_after_other_wait(void)
+void scans_after_other_wait(bool certain)
 {
     work.after_wait = true;
     if (has_news()) {
+        certain &= work.senders == 0;
         await_senders();
-        scan_all(0);
+        scan_all(certain ? CHECK_CERTAIN : 0);
     }
 }
 
@@ -196,7 +196,7 @@ void scans_after_free(struct recorded_call *current)
     if (current->context_name == context_named(current->context))
         scans_after_likely_wait(current);
     else
-        scans_after_other_wait();
+        scans_after_other_wait(false);
 }
 
 void scans_before_record(void)

@@ -56,20 +56,58 @@ bool stream_is_idle(uint64_t stream)
     return query(stream) == 0;
 }
 
-bool stream_add_wait(uint64_t stream, const char *cause)
+bool stream_wait(uint64_t stream)
 {
     int result = query(stream);
-    if (result == CUDA_ERROR_NOT_READY && cause)
-        emit_added_wait(cause);
     for (uint64_t since = 0; result == CUDA_ERROR_NOT_READY && recorder_linger(&since);)
         result = query(stream);
     emit_result((uint64_t)result);
     return result == 0;
 }
 
-bool stream_wait(uint64_t stream)
+/* Without the lock. NULL if none can be recorded. */
+static void *event_behind(const struct recorded_call *current)
 {
-    return stream_add_wait(stream, NULL);
+    void *event = NULL;
+    if (!current->context || cuda.cuCtxPushCurrent_v2(current->context->object.handle) != 0)
+        return NULL;
+    if (cuda.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == 0
+        && cuda.cuEventRecord(event, stream_handle(current->stream)) != 0) {
+        cuda.cuEventDestroy_v2(event);
+        event = NULL;
+    }
+    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    return event;
+}
+
+/* An idle stream's next work may still follow the legacy stream's, or a blocking stream's. An event
+ * does so too, but takes a moment even if nothing is before it. */
+bool stream_add_wait(const struct recorded_call *current, const char *cause)
+{
+    if (!stream_is_idle(current->stream))
+        emit_added_wait(cause);
+    recorder_unlock();
+    int mode = driver_relax_capture();
+    void *event = event_behind(current);
+    recorder_lock();
+    uint64_t since = 0;
+    while (event && unlocked(cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY
+           && recorder_linger(&since)) {
+        if (clock_nanoseconds() - since > SPIN_NANOSECONDS)
+            emit_added_wait(cause);
+    }
+    recorder_unlock();
+    if (event)
+        cuda.cuEventDestroy_v2(event);
+    driver_restore_capture(mode);
+    recorder_lock();
+    return stream_wait(current->stream);
+}
+
+void emit_event_call(const char *symbol, uint64_t event, uint64_t stream)
+{
+    struct record_call call = {emit_name(symbol), 0, {event, stream}};
+    emit(RECORD_CALL, &call, offsetof(struct record_call, arguments[2]), NULL, 0);
 }
 
 void wait_enter(struct recorded_call *current)
@@ -92,8 +130,7 @@ void wait_exit(struct recorded_call *current)
     if (meaning_of(call->function) == MEANING_ORDERS_CONTEXT) {
         emit_value(RECORD_WAIT, RECORD_ALL_CONTEXTS);
     } else if (has_trait(call->function, TRAIT_OF_EVENT)) {
-        struct record_call wait = {emit_name("cuEventSynchronize"), 0, {number_argument(call, 0)}};
-        emit(RECORD_CALL, &wait, offsetof(struct record_call, arguments[1]), NULL, 0);
+        emit_event_call("cuEventSynchronize", number_argument(call, 0), 0);
         scans_after_wait(current, true);
     } else {
         emit_value(RECORD_WAIT, current->stream);
