@@ -19,23 +19,7 @@ from .objects import replay_env
 STEPS = 100
 
 # Features whose programs do not yet record complete and replay equal.
-UNSUPPORTED: tuple[str, ...] = (
-    "spinning",
-    "wait_value",
-    "value_gates",
-    "kernel_gates",
-    "late_input",
-    "variable_pointers",
-    "limits",
-    "libraries",
-    "stashes",
-    "variables",
-    "pinned",
-    "mapped",
-    "registered",
-    "managed",
-    "free_waits",
-)
+UNSUPPORTED: tuple[str, ...] = ("spinning", "value_gates", "kernel_gates", "late_input")
 
 
 def generator(on_gpu=False):
@@ -64,19 +48,32 @@ class Trial:
         only = [] if self.only is None else ["--only=" + ",".join(map(str, self.only))]
         return [str(self.seed), *without, *only]
 
-    def env(self):
+    def settings(self):
         lag = {"TEST_DRIVER_LAG": self.lag, "TEST_DRIVER_LAZY": "1"} if self.lag else {}
-        return replay_env(self.on_gpu) | lag
+        return {} if self.on_gpu else {"TEST_DRIVER_ARRAY_BYTES": "1"} | lag
+
+    def env(self):
+        return replay_env(self.on_gpu) | self.settings()
 
     def __str__(self):
-        lag = f"TEST_DRIVER_LAZY=1 TEST_DRIVER_LAG={self.lag} " if self.lag else ""
-        return f"{lag}generator {' '.join(self.arguments())}"
+        settings = (f"{name}={value}" for name, value in self.settings().items())
+        return " ".join([*settings, "generator", *self.arguments()])
 
 
 class BrokenPropertyError(AssertionError):
     def __init__(self, stage, trial, detail):
         super().__init__(f"{stage}: {trial}\n{detail}")
         self.stage = stage
+
+
+def _outcome(done, result):
+    if not result or "fault" in result:
+        return "fails"
+    if "stuck" in result:
+        return "is stuck"
+    if not result["complete"]:
+        return "is incomplete"
+    return "differs" if result["different"] else f"is equal, with status {done.returncode}"
 
 
 def _replay(stage, trial, *words, differs=False):
@@ -87,12 +84,14 @@ def _replay(stage, trial, *words, differs=False):
     except subprocess.TimeoutExpired as error:
         raise BrokenPropertyError(f"{stage} hangs", trial, "") from error
     result = json.loads(done.stdout) if done.returncode in (0, 1) else {}
-    verdict = done.returncode, result.get("complete"), bool(result.get("different"))
+    # Writes that no readback follows are held against those of the recorded kernels.
+    found = result.get("different") or (done.returncode == 1 and result.get("unchecked_bytes"))
+    verdict = done.returncode, result.get("complete"), bool(found)
     if verdict != (int(differs), True, differs):
         result.pop("kernels", None)
-        wrong = "fails" if not result else "passes" if done.returncode == 0 else "differs"
-        wrong = "is incomplete" if result.get("complete") is False else wrong
-        raise BrokenPropertyError(f"{stage} {wrong}", trial, f"{result}\n{done.stderr}")
+        raise BrokenPropertyError(
+            f"{stage} {_outcome(done, result)}", trial, f"{result}\n{done.stderr}"
+        )
 
 
 def _record(trial, patched, file):
