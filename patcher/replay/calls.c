@@ -310,6 +310,8 @@ static bool note_order(struct replay *replay, const struct cupatch_function *fun
     uint64_t stream = index == NO_PARAMETER ? 0 : arguments[index];
     uint64_t event = event_among(function, arguments);
     bool of_event = has_trait(function, TRAIT_OF_EVENT);
+    if (meaning == MEANING_WAITS_FOR_VALUE)
+        host_visible_note_gate(arguments[1], function->parameters[2].type->size);
     if (meaning == MEANING_DESTROYS_STREAM)
         order_forget_stream(arguments[0]);
     else if (meaning == MEANING_WAITS)
@@ -319,7 +321,8 @@ static bool note_order(struct replay *replay, const struct cupatch_function *fun
     else if (event && index != NO_PARAMETER && !is_captured(replay, stream))
         return (of_event ? order_record_event : order_follow_event)(replay, event, stream);
     else if (accesses_memory(function) && !is_captured(replay, stream))
-        return order_add_work(replay, stream, 0) && host_visible_after_work(replay);
+        return order_add_work(replay, stream, 0)
+            && (meaning == MEANING_WAITS_FOR_VALUE || host_visible_after_work(replay));
     return true;
 }
 

@@ -17,6 +17,13 @@ struct host_visible_range {
     size_t written;    /* how many are not 0 */
 };
 
+/* The words that streams wait for. They are written last, after what the work behind them reads. */
+static struct map gates;
+static struct ARRAY(struct gate_word {
+    struct host_visible_range *range;
+    size_t index;
+}) opening;
+
 /* A loop over them all. */
 #define RANGES_EACH(each, replay)                                                                  \
     for (size_t cursor_ = 0; ((each) = map_next(&(replay)->host_visible, &cursor_, NULL));)
@@ -58,6 +65,8 @@ bool play_host_visible(struct replay *replay, const struct record *record)
 void host_visible_clear(struct replay *replay)
 {
     map_clear(&replay->host_visible, range_free);
+    map_free(&gates);
+    array_free(&opening);
 }
 
 /* NULL, with an error, unless the record's bytes lie in the range that it names. */
@@ -191,6 +200,11 @@ static bool take_change(struct replay *replay, struct host_visible_range *each,
             each->writers[i] |= CHANGED;
             continue;
         }
+        replay->outcome->presumed_host_bytes += unsure ? WORD : 0;
+        if (!idle && map_get(&gates, each->range.address - each->lead + i * WORD)) {
+            array_push(&opening, {each, i});
+            continue;
+        }
         if (first < end && i > end && !idle) {
             if (!write_words(replay, each, first, end))
                 return false;
@@ -199,9 +213,28 @@ static bool take_change(struct replay *replay, struct host_visible_range *each,
         first = first < end ? first : i;
         end = i + 1;
         each->replayed[i] = word;
-        replay->outcome->presumed_host_bytes += unsure ? WORD : 0;
     }
+    if (first < end && !idle)
+        order_renew_patience(replay);
     return write_words(replay, each, first, end);
+}
+
+void host_visible_note_gate(uint64_t address, size_t size)
+{
+    map_put(&gates, address, &gates);
+    if (size > WORD)
+        map_put(&gates, address + WORD, &gates);
+}
+
+bool host_visible_open_gates(struct replay *replay)
+{
+    ARRAY_EACH (word, &opening) {
+        word->range->replayed[word->index] = word->range->recorded[word->index];
+        if (!write_words(replay, word->range, word->index, word->index + 1))
+            return false;
+    }
+    array_clear(&opening);
+    return true;
 }
 
 bool play_host_change(struct replay *replay, const struct record *record)

@@ -421,6 +421,12 @@ bool host_nodes_are_held(void);
 record_handler play_host_visible, play_host_hidden, play_host_write, play_host_change,
     play_host_check;
 
+/* For a word that a stream waits for. */
+void host_visible_note_gate(uint64_t address, size_t size);
+
+/* After a run of HOST_CHANGE records. */
+bool host_visible_open_gates(struct replay *replay);
+
 /* After any work that may write such memory. */
 bool host_visible_after_work(struct replay *replay);
 

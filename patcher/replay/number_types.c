@@ -22,9 +22,9 @@
 #define PLAUSIBLE_EXPONENT 40
 
 const struct number_format number_formats[] = {
-    [NUMBER_F32] = {"f32", 4, 23, 8},   [NUMBER_F64] = {"f64", 8, 52, 11},
-    [NUMBER_F16] = {"f16", 2, 10, 5},   [NUMBER_BF16] = {"bf16", 2, 7, 8},
-    [NUMBER_INTEGER] = {"integers", 4},
+    [NUMBER_F32] = {"f32", 4, 23, 8},         [NUMBER_F64] = {"f64", 8, 52, 11},
+    [NUMBER_F16] = {"f16", 2, 10, 5},         [NUMBER_BF16] = {"bf16", 2, 7, 8},
+    [NUMBER_INTEGER] = {"integers", 4, 0, 0},
 };
 
 /* What speaks against each type before any data is seen. A few bytes are seldom 16-bit numbers,

@@ -8,6 +8,7 @@
 /* Work that is slower than this is taken to be waiting for something that comes later. */
 #define PATIENCE_NS 250000000U
 #define PATIENCE_FACTOR 3
+#define RENEWED_PATIENCE_NS 20000000U
 
 /* Pieces of work are numbered from 1. A clock maps each queue to the last of them that it follows.
  */
@@ -29,7 +30,8 @@ struct stream_queue {
     uint64_t busy_since, recorded_busy_since; /* nanoseconds */
 };
 
-struct suspect {
+/* A piece of work. In a list of those that may have written, the last is marked. */
+struct queued_work {
     struct stream_queue *queue;
     uint64_t work;
     bool is_last;
@@ -39,8 +41,10 @@ static struct {
     struct map queues, events; /* by their recorded handles */
     struct ARRAY(struct stream_queue *) all;
     LIST_HEAD(, stream_queue) active;
-    struct ARRAY(struct suspect) suspects;
+    struct ARRAY(struct queued_work) suspects;
     struct map last_wait;
+    struct map
+        gates; /* of struct queued_work, by number, until the recorded work has passed them */
     struct stream_queue *last_queue;
     uint64_t sent;
     bool has_blocking;
@@ -151,6 +155,7 @@ bool order_add_work(struct replay *replay, uint64_t stream, uint64_t launches)
         LIST_INSERT_HEAD(&order.active, queue, link);
     queue->listed = true;
     queue->sent = ++order.sent;
+    queue->seen = replay->host_visible_count == 0 ? queue->sent : queue->seen;
     order.last_queue = queue;
     if (launches == 0)
         return true;
@@ -218,7 +223,6 @@ static void end_wait(const struct replay *replay)
     CLOCK_EACH (queue, work, &order.last_wait) {
         queue->waited = larger(queue->waited, work);
         queue->ended = larger(queue->ended, work);
-        queue->seen = replay->host_visible_count == 0 ? queue->ended : queue->seen;
     }
     if (replay->host_visible_count == 0)
         order_prove();
@@ -272,24 +276,71 @@ static void let_end(const struct replay *replay, struct stream_queue *queue, boo
     queue->ended = queue->sent;
 }
 
+bool play_gate(struct replay *replay, const struct record *record)
+{
+    if (!order.last_queue || !record->value)
+        return recording_damaged(replay->error, "a gate follows no work");
+    struct queued_work *gate = map_at(&order.gates, record->value, sizeof *gate, replay->error);
+    if (gate)
+        *gate = (struct queued_work){order.last_queue, order.last_queue->sent, true};
+    return gate != NULL;
+}
+
+/* The recorded work had not begun, so replay's need not have. */
+static bool is_behind_gate(const struct stream_queue *queue)
+{
+    const struct queued_work *gate = NULL;
+    for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
+        if (gate->queue == queue
+            || (uintptr_t)map_get(&queue->follows, (uintptr_t)gate->queue) >= gate->work)
+            return true;
+    }
+    return false;
+}
+
+bool play_gate_passed(struct replay *replay, const struct record *record)
+{
+    struct stream_queue *queue = NULL;
+    LIST_FOREACH (queue, &order.active, link) {
+        if (is_behind_gate(queue)) {
+            queue->busy_since = clock_nanoseconds();
+            queue->recorded_busy_since = replay->recorded_ns;
+        }
+    }
+    free(map_get(&order.gates, record->value));
+    map_put(&order.gates, record->value, NULL);
+    return true;
+}
+
 uint32_t order_settle(const struct replay *replay, bool patient)
 {
     size_t first = order.suspects.count;
     struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->event && queue->ended < queue->sent)
-            let_end(replay, queue, patient);
+            let_end(replay, queue, patient && !is_behind_gate(queue));
     }
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->seen < queue->sent)
             array_push(&order.suspects, {queue, queue->sent, false});
-        queue->seen = queue->ended;
+        queue->seen = larger(queue->seen, queue->ended);
     }
     prune();
     if (order.suspects.count == first)
         return 0;
     order.suspects.items[order.suspects.count - 1].is_last = true;
     return (uint32_t)first + 1;
+}
+
+void order_renew_patience(const struct replay *replay)
+{
+    struct stream_queue *queue = NULL;
+    LIST_FOREACH (queue, &order.active, link) {
+        if (queue->ended < queue->sent) {
+            queue->busy_since = clock_nanoseconds() + RENEWED_PATIENCE_NS - PATIENCE_NS;
+            queue->recorded_busy_since = replay->recorded_ns;
+        }
+    }
 }
 
 void order_drop_writer(uint32_t writer)
@@ -299,7 +350,7 @@ void order_drop_writer(uint32_t writer)
 
 bool order_has_ended(uint32_t writer, bool at_host_node)
 {
-    for (const struct suspect *each = &order.suspects.items[writer - 1];; each++) {
+    for (const struct queued_work *each = &order.suspects.items[writer - 1];; each++) {
         if (each->work > each->queue->proven && !(at_host_node && each->queue == order.last_queue))
             return false;
         if (each->is_last)
@@ -345,6 +396,7 @@ void order_clear(void)
     array_free(&order.all);
     array_free(&order.suspects);
     map_clear(&order.events, clock_delete);
+    map_clear(&order.gates, free);
     map_free(&order.queues);
     map_free(&order.last_wait);
     memset(&order, 0, sizeof order);

@@ -20,12 +20,17 @@ void order_end_context(const struct replay_context *context);
 void order_wait(const struct replay *replay, uint64_t stream);
 void order_wait_event(const struct replay *replay, uint64_t event);
 
+record_handler play_gate, play_gate_passed;
+
 /* The program's last wait took in all that the replayer's did. */
 void order_prove(void);
 
 /* Before host-visible memory is read: with `patient`, gives work the time to end. The result stands
  * for all work that may have written since the last reading, and is 0 if there is none. */
 uint32_t order_settle(const struct replay *replay, bool patient);
+
+/* After a write that work may have been waiting for. */
+void order_renew_patience(const struct replay *replay);
 
 /* For the latest of those, if it wrote nothing. */
 void order_drop_writer(uint32_t writer);

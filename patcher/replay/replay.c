@@ -65,6 +65,8 @@ static record_handler *const handlers[RECORD_TYPE_END] = {
     [RECORD_CALL] = play_call,
     [RECORD_CONTEXT] = play_context,
     [RECORD_TIME] = play_time,
+    [RECORD_GATE] = play_gate,
+    [RECORD_GATE_PASSED] = play_gate_passed,
     [RECORD_HOST_VISIBLE] = play_host_visible,
     [RECORD_HOST_HIDDEN] = play_host_hidden,
     [RECORD_HOST_CHANGE] = play_host_change,
@@ -104,6 +106,7 @@ static bool play(struct replay *replay, const struct record *record)
     bool needs_context = record->type != RECORD_CONTEXT && record->type != RECORD_TIME;
     watchdog_expect(replay, record->type);
     return (replay->context || !needs_context || context_use(replay, 0))
+        && (!needs_context || record->type == RECORD_HOST_CHANGE || host_visible_open_gates(replay))
         && handlers[record->type](replay, record)
         && (!replay->extract || extract_follow(replay, record))
         && (!is_load_barrier(replay->index, record) || preload(replay));
@@ -113,7 +116,7 @@ static bool finish(struct replay *replay)
 {
     struct replay_context *context = NULL;
     watchdog_expect(replay, RECORD_WAIT);
-    if (!contexts_synchronize(replay))
+    if (!host_visible_open_gates(replay) || !contexts_synchronize(replay))
         return false;
     order_wait(replay, RECORD_ALL_CONTEXTS);
     if (replay->host_visible_count > 0 && !(context_use(replay, 0) && host_visible_finish(replay)))

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from support.venvs import make_venv, patch_interpreter
 
 GIB = 2**30
 STEPS = 20
+PAIRS = 3
 
 
 def measure(*command: object, recording: Path | None = None) -> tuple[str, float, float]:
@@ -65,6 +67,20 @@ def training(folder: Path) -> None:
     print(f"replay of a step: {(replays[1] - replays[0]) / (9 * STEPS) / step:.3f} x plain")
 
 
+def gpt2(folder: Path) -> None:
+    venv = make_venv(folder / "gpt2")
+    python, script = patch_interpreter(venv), FIXTURES / "python/torch_gpt2.py"
+    ratios = []
+    for _ in range(PAIRS):
+        plain = float(measure(venv / "python", script, STEPS)[0])
+        recorded = float(measure(python, script, STEPS, recording=folder / "gpt2.rec")[0])
+        ratios.append(recorded / plain)
+    print(
+        f"GPT-2 step, bound by the host: {plain * 1e3:.1f} ms plain; recorded "
+        f"{statistics.median(ratios):.2f} x plain ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
+
+
 def main() -> None:
     if not has_gpu():
         print("record_speed: skipped, needs a GPU", file=sys.stderr)
@@ -73,6 +89,7 @@ def main() -> None:
         calls(Path(folder))
         if importlib.util.find_spec("torch"):
             training(Path(folder))
+            gpt2(Path(folder))
 
 
 if __name__ == "__main__":

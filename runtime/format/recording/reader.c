@@ -218,8 +218,7 @@ static bool parse(struct recording_reader *reader, struct record *record, struct
     size_t whole = record_length(head);
     if (whole > rest || head.type == 0)
         return recording_damaged(error, "a record does not fit its chunk");
-    if ((head.type >= RECORD_FIRST_UNUSED && head.type < RECORD_ZERO_WRITE)
-        || (head.type >= RECORD_TYPE_END && head.type < RECORD_OPTIONAL))
+    if (head.type >= RECORD_TYPE_END && head.type < RECORD_OPTIONAL)
         return error_set(error, "holds a record of type %u; use a newer cupatch", head.type);
 
     *record = (struct record){

@@ -38,7 +38,6 @@ static bool before(const struct wrapped_callback *callback)
 {
     recorder_lock();
     file_use_context(callback->context);
-    scans_before_record();
     if (!callback->id) {
         emit_event_call("cuEventSynchronize", callback->event, 0);
         scans_after_other_wait(true);

@@ -99,7 +99,6 @@ static void arrived(void *context)
 {
     struct arrival *arrival = context;
     recorder_lock();
-    scans_before_record();
     if (!arrival->region->removed && !arrival->region->ending)
         emit_readback(&arrival->copy, &arrival->host);
     arrival_end(arrival);
@@ -273,7 +272,7 @@ static struct record_copy copy_number(const struct recorded_call *current, size_
 static void name_side(const struct copy_side *side)
 {
     struct region *region = region_of(side);
-    if (region && region->hashes)
+    if (region && (region->hashes || scans_have_gates()))
         host_visible_expose(region, TO_THIS_CALL);
 }
 

@@ -239,7 +239,7 @@ static bool find_host_visible(struct call_walk *walk, const struct argument_ref 
     if (region
         && (meaning_of(function) == MEANING_WAITS_FOR_VALUE
             || (walk->selection && strstr(walk->selection, "WAIT"))))
-        host_visible_watch_word(region, field_number(ref->value));
+        current->is_gate = true;
     if (region)
         host_visible_expose(region, TO_THIS_CALL);
     if (ref->role == REF_TARGET && field_number(ref->value))
@@ -282,6 +282,8 @@ void described_exit(struct recorded_call *current)
         emit(RECORD_ALLOCATE, &range, sizeof range, NULL, 0);
     }
     emit_call(current, call->function);
+    if (current->is_gate)
+        scans_behind_gate(current);
     if (accesses_memory(call->function))
         scans_after_work(current);
 }

@@ -23,12 +23,6 @@ static uint64_t exposure_changes;
 
 static bool has_managed, has_marks;
 
-static struct ARRAY(struct watched_word {
-    struct region *region;
-    struct record_data place;
-    uint64_t value;
-}) words;
-
 struct region *host_visible_find(uint64_t address)
 {
     if (address - regions.lowest >= regions.end - regions.lowest)
@@ -104,10 +98,6 @@ void host_visible_remove(struct region *region)
 {
     if (!region)
         return;
-    for (size_t i = words.count; i-- > 0;) {
-        if (words.items[i].region == region)
-            words.items[i] = words.items[--words.count];
-    }
     if (region->scanned)
         emit_range(RECORD_HOST_HIDDEN, region);
     if (region->hashes)
@@ -128,7 +118,6 @@ void host_visible_after_fork(void)
     memset(&regions, 0, sizeof regions);
     exposures = 0;
     has_managed = has_marks = false;
-    array_clear(&words);
 }
 
 static void make_hot(struct region *region)
@@ -338,43 +327,6 @@ bool host_visible_scan(unsigned wanted, uint64_t max_size)
         }
     }
     return whole;
-}
-
-void host_visible_watch_word(struct region *region, uint64_t address)
-{
-    uint64_t rest = region->address + region->size - address;
-    struct watched_word word = {
-        region, {address, rest < sizeof word.value ? rest : sizeof word.value}, 0};
-    ARRAY_EACH (each, &words) {
-        if (each->place.place == address)
-            return;
-    }
-    HOLD_SIGNALS;
-    read_untrusted(&word.value, (const void *)address, word.place.size);
-    array_push(&words, word);
-}
-
-void host_visible_scan_words(void)
-{
-    ARRAY_EACH (each, &words) {
-        struct region *region = each->region;
-        const void *address = (const void *)each->place.place;
-        uint64_t value = each->value;
-        if (!region->scanned || region->ending)
-            continue;
-        if (region->kind == REGION_REGISTERED)
-            read_untrusted(&value, address, each->place.size);
-        else
-            memcpy(&value, address, each->place.size);
-        if (value == each->value)
-            continue;
-        uint64_t offset = each->place.place - region->address;
-        region->hashes[offset / BLOCK] = region->hashes[(offset + each->place.size - 1) / BLOCK] =
-            0;
-        struct record_host_data data = {each->place, region->id};
-        emit_data(RECORD_HOST_CHANGE, &data, sizeof data, &value, each->place.size);
-        each->value = value;
-    }
 }
 
 static void mark_ending(struct region *region)

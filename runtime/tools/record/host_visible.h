@@ -91,11 +91,6 @@ bool host_visible_has_managed(void);
  * ending, and so was left out. */
 bool host_visible_scan(unsigned exposures, uint64_t max_size);
 
-/* For a word that a stream waits for. Another thread may write it at any time, and replay must have
- * that before any record that waits for the stream. */
-void host_visible_watch_word(struct region *region, uint64_t address);
-void host_visible_scan_words(void);
-
 /* No scan reads a region that is ending, until the call has returned. One of the two is given. */
 void host_visible_mark_ending(struct region *region, const struct cuda_object *owner);
 
@@ -130,8 +125,11 @@ void scans_after_free(struct recorded_call *current);
  */
 void scans_after_other_wait(bool certain);
 
-/* Before any record that replay may have to wait for. */
-void scans_before_record(void);
+/* After a call that has a stream wait for a word of host memory. */
+void scans_behind_gate(const struct recorded_call *current);
+
+/* Whether a stream may still wait so. The host can then write what its work will read. */
+bool scans_have_gates(void);
 
 /* Around a graph's host node. True if the second must follow. */
 bool scans_before_node(uint64_t node);

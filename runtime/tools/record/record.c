@@ -157,7 +157,8 @@ static void enter(void *context, struct cupatch_call *call)
     atomic_signal_fence(memory_order_release);
     current->context_name = 0;
     current->busy = true;
-    current->synchronous = current->dropped = current->is_swapped = current->free_waits = false;
+    current->synchronous = current->dropped = current->is_swapped = current->free_waits =
+        current->is_gate = false;
     if (!current->thread)
         current->thread = ++thread_count;
 
@@ -181,7 +182,6 @@ static void end(struct recorded_call *current)
     emit_result(call->result);
     if (!happened || !handler || !recorder_writer())
         return;
-    scans_before_record();
     if (!file_has_fault())
         handler(current);
     else if (runs_kernels(call->function) || handler == copy_exit)

@@ -25,6 +25,7 @@ struct recorded_call {
     bool busy;
     bool ordered;
     bool sends;
+    bool is_gate;     /* it has a stream wait for a word of host memory */
     bool synchronous; /* it is followed by a wait, and a scan of host-visible memory */
     bool dropped;     /* there is a gap in its place */
     bool is_swapped;  /* `launch` names another kernel than the program did */

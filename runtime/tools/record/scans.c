@@ -17,8 +17,9 @@ static struct {
     uint64_t scanned_at; /* its value when all work had ended and all was scanned */
     uint64_t freed_at;   /* its value at the last free that waited, in the same way */
     unsigned senders;    /* calls whose kernel may be running, though its record is yet to come */
-    bool after_wait;     /* no kernel has been sent since the program last waited */
-    bool in_graph;       /* a graph with host nodes is being waited for */
+    unsigned gates;
+    bool after_wait; /* no kernel has been sent since the program last waited */
+    bool in_graph;   /* a graph with host nodes is being waited for */
     bool graph_recorded;
 } work;
 
@@ -199,10 +200,36 @@ void scans_after_free(struct recorded_call *current)
         scans_after_other_wait(false);
 }
 
-void scans_before_record(void)
+static void pass_gate(void *id)
 {
-    if (work.senders == 0 && managed_is_concurrent != 0)
-        host_visible_scan_words();
+    recorder_lock();
+    work.gates--;
+    if (managed_is_concurrent != 0) {
+        await_senders();
+        host_visible_scan(ANY_EXPOSURE, UINT64_MAX);
+    }
+    emit_value(RECORD_GATE_PASSED, (uintptr_t)id);
+    recorder_unlock();
+}
+
+/* Any thread may open the gate at any time. A callback right behind it sees what the host has
+ * written by then, and nothing of the work that follows. */
+void scans_behind_gate(const struct recorded_call *current)
+{
+    uint64_t id = recorder_new_id();
+    emit_value(RECORD_GATE, id);
+    work.gates++;
+    if (unlocked(cuda.cuLaunchHostFunc(stream_handle(current->stream), pass_gate, (void *)id))
+        != 0) {
+        work.gates--;
+        emit_gap(RECORD_STOPS, "%s waits for a write to host memory",
+                 current->call->function->name);
+    }
+}
+
+bool scans_have_gates(void)
+{
+    return work.gates > 0;
 }
 
 /* A node may run before the launch of its graph has been recorded. */
