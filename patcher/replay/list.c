@@ -117,6 +117,27 @@ static void put_zeros(struct buffer *out, const struct record *record)
     put_size(out, record->type == RECORD_ZERO_WRITE ? "clear " : "expect zeros in ", size);
 }
 
+/* False for a record of another kind. */
+static bool put_host_memory(struct buffer *out, const struct record *record)
+{
+    switch (record->type) {
+    case RECORD_HOST_WRITE:
+        put_range(out, "the host writes ", record->data.place, record->data.size);
+        return true;
+    case RECORD_HOST_READ:
+        put_range(out, "the host can read ", record->data.place, record->data.size);
+        return true;
+    case RECORD_HOST_CHANGE:
+        put_range(out, "host or device has written in ", record->data.place, record->data.size);
+        return true;
+    case RECORD_HOST_CHECK:
+        buffer_puts(out, "the host can read what the device has written");
+        return true;
+    default:
+        return false;
+    }
+}
+
 void list_record(struct buffer *out, const struct recording_index *index,
                  const struct record *record, uint64_t launches)
 {
@@ -157,18 +178,6 @@ void list_record(struct buffer *out, const struct recording_index *index,
         put_side(out, "to", &record->copy.to);
         put_stream(out, record->copy.stream, record->copy.flags);
         break;
-    case RECORD_HOST_WRITE:
-        put_range(out, "the host writes ", record->data.place, record->data.size);
-        break;
-    case RECORD_HOST_READ:
-        put_range(out, "the host can read ", record->data.place, record->data.size);
-        break;
-    case RECORD_HOST_CHANGE:
-        put_range(out, "host or device has written in ", record->data.place, record->data.size);
-        break;
-    case RECORD_HOST_CHECK:
-        buffer_puts(out, "the host can read what the device has written");
-        break;
     case RECORD_CONTEXT:
         buffer_printf(out, "in context 0x%" PRIx64, record->value);
         break;
@@ -200,7 +209,8 @@ void list_record(struct buffer *out, const struct recording_index *index,
         text_escape(out, index_name(index, record->value));
         break;
     default:
-        return;
+        if (!put_host_memory(out, record))
+            return;
     }
     buffer_putc(out, '\n');
 }

@@ -97,6 +97,13 @@ def test_an_added_wait_is_told_once_and_noted_in_the_file(stories, story, env, c
     assert result["compared"]
 
 
+def test_a_pointer_into_plain_memory_is_a_gap_where_kernels_can_use_it(stories):
+    assert stories.record("pageable") == ""
+    assert stories.record("copies", TEST_DRIVER_PAGEABLE=1) == ""
+    assert "did not allocate" in stories.record("pageable", TEST_DRIVER_PAGEABLE=1)
+    assert not stories.replay(status=1)["complete"]
+
+
 def test_a_program_that_polls_is_told_how_to_be_recorded(stories):
     stories.record("polls")
     assert "CUPATCH_RECORD_WAITS=1" in stories.text(status=1)

@@ -59,8 +59,9 @@ def load(job, source, *flags):
 
 def shares(job, symbol):
     """Code holds an address in halves."""
-    low = struct.pack("<I", job.ask("address", 0, symbol) & 0xFFFFFFFF)
-    return low in (job.folder.parent / "module1").read_bytes()
+    address = struct.pack("<Q", job.ask("address", 0, symbol))
+    image = (job.folder.parent / "module1").read_bytes()
+    return address[:4] in image and address[4:] in image
 
 
 @pytest.mark.parametrize("env", [{}, {"CUPATCH_DEBUG_INFO": "full"}], ids=["optimised", "debug"])

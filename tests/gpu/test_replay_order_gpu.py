@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 
-from support import FIXTURES, cupatch, patch, run
+from support import FIXTURES, compile_cuda, cupatch, patch, run
 from support.objects import objects_program
 from support.sharing import KINDS, ORDERED, SHARED, WRONG, Stories
 from support.venvs import make_venv, patch_interpreter
@@ -38,6 +38,38 @@ def test_a_wait_that_cannot_end_is_reported_with_its_launch(stories):
 def test_a_program_that_polls_replays_once_it_is_waited_for(stories):
     assert "adds waits" in stories.record("polls", CUPATCH_RECORD_WAITS=1)
     assert stories.replay()["compared"]
+
+
+LAUNCHES_A_GRAPH = """
+__global__ void fill(int *to) { *to = 7; }
+__global__ void start(cudaGraphExec_t graph) { cudaGraphLaunch(graph, cudaStreamGraphTailLaunch); }
+template <class Send> cudaGraphExec_t built(cudaStream_t stream, Send send) {
+    cudaGraph_t graph;
+    cudaGraphExec_t runnable;
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    send();
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphInstantiate(&runnable, graph, cudaGraphInstantiateFlagDeviceLaunch);
+    cudaGraphUpload(runnable, stream);
+    return runnable;
+}
+int main() {
+    int *value, result = 0;
+    cudaStream_t stream;
+    cudaMalloc(&value, sizeof *value);
+    cudaStreamCreate(&stream);
+    cudaGraphExec_t inner = built(stream, [&] { fill<<<1, 1, 0, stream>>>(value); });
+    cudaGraphLaunch(built(stream, [&] { start<<<1, 1, 0, stream>>>(inner); }), stream);
+    cudaMemcpy(&result, value, sizeof result, cudaMemcpyDeviceToHost);
+    return result != 7;
+}
+"""
+
+
+def test_a_graph_that_a_kernel_launches_replays(tmp_path):
+    file = tmp_path / "run.rec"
+    run(patch(compile_cuda(LAUNCHES_A_GRAPH), tmp_path), env={"CUPATCH_RECORD": file})
+    assert "all equal" in cupatch("replay", file).stdout
 
 
 def test_a_missing_wait_in_pytorch_shows_while_it_is_recorded(tmp_path):

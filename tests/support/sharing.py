@@ -29,8 +29,9 @@ ORDERED = {
     "two-contexts": "3f800000 40000000 40800000 40c00000",
     "resets": "3f800000 40000000",
     "green-stream": "3f800000",
+    "host-located": "3",
 }
-OTHERS = {"polls": "6 6", "callback": "7", "gate": "3f800000", "never-waits": "0"}
+OTHERS = {"polls": "6 6", "callback": "7", "gate": "3f800000", "never-waits": "0", "pageable": "0"}
 
 # The test driver adds the variable, and a GPU runs the code.
 _KERNEL = """.version 7.0

@@ -11,11 +11,12 @@ struct wrapped_callback {
     void (*code)(void);
     void *data;
     uint64_t context;
+    bool follows_nodes;
     uint64_t event; /* outside a graph: one of replay's own, which stands where it does */
     uint64_t id;    /* not 0 for a node, which may run any number of times and so is never freed */
 };
 
-static size_t pending;
+static size_t pending, graphs_pending;
 static bool has_nodes;
 
 bool callbacks_pending(void)
@@ -39,6 +40,7 @@ static bool before(const struct wrapped_callback *callback)
     recorder_lock();
     file_use_context(callback->context);
     if (!callback->id) {
+        scans_for_signals();
         emit_event_call("cuEventSynchronize", callback->event, 0);
         scans_after_other_wait(true);
         emit_event_call("cuEventDestroy_v2", callback->event, 0);
@@ -55,6 +57,7 @@ static void after(struct wrapped_callback *callback, bool synchronous)
         scans_after_node();
     if (!callback->id) {
         pending--;
+        graphs_pending -= callback->follows_nodes;
         free(callback);
     }
     recorder_unlock();
@@ -74,6 +77,43 @@ static void run_stream_callback(void *stream, int status, void *data)
     bool synchronous = before(callback);
     ((void (*)(void *, int, void *))callback->code)(stream, status, callback->data);
     after(callback, synchronous);
+}
+
+static void do_nothing(void *data)
+{
+    (void)data;
+}
+
+/* Replay's event stands where the callback does. No handle is odd. */
+static void place(struct wrapped_callback *callback, const struct recorded_call *current)
+{
+    callback->context = current->context_name;
+    callback->event = 2 * recorder_new_id() + 1;
+    if (!callback->id)
+        emit_event_call("cuEventRecord", callback->event, current->stream);
+}
+
+void callbacks_follow_nodes(const struct recorded_call *current)
+{
+    struct wrapped_callback *callback = malloc(sizeof *callback);
+    if (callback) {
+        *callback = (struct wrapped_callback){(void (*)(void))do_nothing, .follows_nodes = true};
+        place(callback, current);
+        pending++;
+        graphs_pending++;
+        if (unlocked(cuda.cuLaunchHostFunc(stream_handle(current->stream), run_function, callback))
+            == 0)
+            return;
+        pending--;
+        graphs_pending--;
+        free(callback);
+    }
+    emit_gap(0, "the host nodes of a graph cannot be followed");
+}
+
+bool callbacks_nodes_pending(void)
+{
+    return graphs_pending > 0;
 }
 
 static struct wrapped_callback *wrap(struct field code, struct field data, bool is_node,
@@ -105,10 +145,7 @@ void callback_enter(struct recorded_call *current)
              has_status ? (uintptr_t)run_stream_callback : (uintptr_t)run_function);
     current->dropped = !callback;
     if (callback) {
-        callback->context = current->context_name;
-        callback->event = 2 * recorder_new_id() + 1; /* no handle is odd */
-        if (!callback->id)
-            emit_event_call("cuEventRecord", callback->event, current->stream);
+        place(callback, current);
         current->callback = (struct record_callback){current->stream, callback->id};
         memcpy(current->kept, kept, sizeof kept);
         current->wrapper = callback;

@@ -99,6 +99,7 @@ static void arrived(void *context)
 {
     struct arrival *arrival = context;
     recorder_lock();
+    scans_for_signals();
     if (!arrival->region->removed && !arrival->region->ending)
         emit_readback(&arrival->copy, &arrival->host);
     arrival_end(arrival);
@@ -147,12 +148,14 @@ static bool is_being_filled(const struct record_copy *copy, const struct copy_si
 static void emit_upload(const struct recorded_call *current, const struct record_copy *copy,
                         const struct copy_side *host)
 {
-    const char *cause = NULL;
-    if (callbacks_pending() || callbacks_have_nodes())
-        cause = "a host callback may write memory that a copy reads";
-    else if (is_being_filled(copy, host))
-        cause = "a copy reads pinned memory that another has yet to fill";
-    if (cause && copy->flags & RECORD_PINNED && !stream_add_wait(current, cause))
+    bool is_later = copy->flags & RECORD_PINNED;
+    if (is_later && callbacks_pending()
+        && !stream_add_wait(current, "a host callback may write memory that a copy reads",
+                            callbacks_pending))
+        return;
+    if (is_later && is_being_filled(copy, host)
+        && !stream_add_wait(current, "a copy reads pinned memory that another has yet to fill",
+                            NULL))
         return;
 
     struct buffer spare = {0};
@@ -194,7 +197,7 @@ static void place_in_replay(struct copy_side *side)
 static void emit_between_hosts(const struct recorded_call *current, const struct record_copy *copy)
 {
     if (region_of(&copy->to) || region_of(&copy->from))
-        stream_add_wait(current, "a copy goes from host memory to host memory");
+        stream_add_wait(current, "a copy goes from host memory to host memory", NULL);
 }
 
 static void emit_to_host(struct record_copy copy)

@@ -61,7 +61,8 @@ bool file_begin(void)
         return false;
     HOLD_SIGNALS;
     void *start = calloc(1, RECORDING_LIVE_SIZE);
-    file.tried = output.registered = true;
+    file.tried = true;
+    output.registered = true;
     file.start_ns = clock_nanoseconds();
     file.open = start && buffer_extend(&file.held, RECORDING_LIVE_SIZE)
              && recording_start(&file.writer, write_at, &output, start);

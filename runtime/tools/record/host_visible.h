@@ -110,6 +110,10 @@ void scans_after_work(struct recorded_call *current);
 /* After any call, also one that failed or was left. */
 void scans_end_call(struct recorded_call *current);
 
+/* Before a record that replay waits for: a kernel may itself be waiting for a flag of the host's.
+ */
+void scans_for_signals(void);
+
 /* Around a call in which the program waits. `certain`: all that its record waits for has ended. */
 void scans_before_wait(struct recorded_call *current);
 void scans_after_wait(const struct recorded_call *current, bool certain);

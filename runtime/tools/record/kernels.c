@@ -154,5 +154,7 @@ void graph_launch_exit(struct recorded_call *current)
     buffer_truncate(&current->bytes, 0);
     work_each_kernel(work_of(current->call), list_kernel, &current->bytes);
     emit(RECORD_GRAPH_LAUNCH, &launch, sizeof launch, current->bytes.data, current->bytes.size);
+    if (callbacks_have_nodes() && !current->synchronous && !current->captured)
+        callbacks_follow_nodes(current);
     scans_after_work(current);
 }

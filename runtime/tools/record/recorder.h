@@ -190,8 +190,9 @@ bool stream_wait(uint64_t stream);
 
 bool stream_is_idle(uint64_t stream);
 
-/* Waits for all that the call's work would follow, and tells the user the cause if there is any. */
-bool stream_add_wait(const struct recorded_call *current, const char *cause);
+/* Waits for all that the call's work would follow, and tells the user the cause if there is any.
+ * It stops early if `needed`, which may be NULL, gives false. */
+bool stream_add_wait(const struct recorded_call *current, const char *cause, bool (*needed)(void));
 
 /* For a function that takes an event, and perhaps a stream. */
 void emit_event_call(const char *symbol, uint64_t event, uint64_t stream);
@@ -218,6 +219,10 @@ bool callbacks_pending(void);
 
 /* Whether any graph has been given a host node. */
 bool callbacks_have_nodes(void);
+
+/* After such a graph's launch, if it is not waited for: a callback behind it counts as pending. */
+void callbacks_follow_nodes(const struct recorded_call *current);
+bool callbacks_nodes_pending(void);
 
 /* The number of the host node whose data this is. */
 uint64_t host_node_id(uint64_t data);

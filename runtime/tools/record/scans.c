@@ -64,10 +64,13 @@ static const char *cause_of_waits(const struct recorded_call *current, bool has_
 static void await_earlier_work(const struct recorded_call *current, unsigned reach)
 {
     if (callbacks_pending())
-        stream_add_wait(current, "a host callback may write memory that the next work reads");
+        stream_add_wait(current, "a host callback may write memory that the next work reads",
+                        callbacks_pending);
     bool settled = !host_visible_unsettled(reach)
-                || stream_add_wait(current, "work is given pinned memory that a copy has "
-                                            "yet to fill");
+                || stream_add_wait(current,
+                                   "work is given pinned memory that a copy has "
+                                   "yet to fill",
+                                   NULL);
     for (uint64_t since = 0; settled && host_visible_unsettled(reach);)
         settled = recorder_linger(&since);
 }
@@ -82,10 +85,13 @@ void scans_before_work(struct recorded_call *current, unsigned reach)
     if (reaches) {
         bool has_host_nodes = reach & TO_GRAPHS && callbacks_have_nodes();
         const char *cause = cause_of_waits(current, has_host_nodes);
-        await_earlier_work(current, reach);
-        host_visible_scan(reach, UINT64_MAX);
         if (cause)
             emit_added_wait(cause);
+        await_earlier_work(current, reach);
+        for (uint64_t since = 0;
+             has_host_nodes && callbacks_nodes_pending() && recorder_linger(&since);)
+            continue;
+        host_visible_scan(reach, UINT64_MAX);
         current->synchronous = cause != NULL;
         work.in_graph = cause && reach & TO_GRAPHS;
     }
@@ -136,15 +142,19 @@ static bool has_news(void)
         && managed_is_concurrent != 0;
 }
 
-/* The work may itself be waiting for a flag that the host has set since it was sent. */
-void scans_before_wait(struct recorded_call *current)
+void scans_for_signals(void)
 {
-    current->sent_before = work.sent;
-    if (has_news() && !work.in_graph && !managed_needs_waits(current)
-        && !unlocked(driver_has_shut_down())) {
+    if (has_news() && !work.in_graph) {
         await_senders();
         host_visible_scan(TO_EACH_KERNEL, SIGNAL_REGION_SIZE);
     }
+}
+
+void scans_before_wait(struct recorded_call *current)
+{
+    current->sent_before = work.sent;
+    if (has_news() && !managed_needs_waits(current) && !unlocked(driver_has_shut_down()))
+        scans_for_signals();
 }
 
 /* Replay also waits for what other threads have sent meanwhile, which the program did not. */

@@ -82,7 +82,7 @@ static void *event_behind(const struct recorded_call *current)
 
 /* An idle stream's next work may still follow the legacy stream's, or a blocking stream's. An event
  * does so too, but takes a moment even if nothing is before it. */
-bool stream_add_wait(const struct recorded_call *current, const char *cause)
+bool stream_add_wait(const struct recorded_call *current, const char *cause, bool (*needed)(void))
 {
     if (!stream_is_idle(current->stream))
         emit_added_wait(cause);
@@ -91,7 +91,8 @@ bool stream_add_wait(const struct recorded_call *current, const char *cause)
     void *event = event_behind(current);
     recorder_lock();
     uint64_t since = 0;
-    while (event && unlocked(cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY
+    while (event && (!needed || needed())
+           && unlocked(cuda.cuEventQuery(event)) == CUDA_ERROR_NOT_READY
            && recorder_linger(&since)) {
         if (clock_nanoseconds() - since > SPIN_NANOSECONDS)
             emit_added_wait(cause);
@@ -101,7 +102,7 @@ bool stream_add_wait(const struct recorded_call *current, const char *cause)
         cuda.cuEventDestroy_v2(event);
     driver_restore_capture(mode);
     recorder_lock();
-    return stream_wait(current->stream);
+    return (needed && !needed()) || stream_wait(current->stream);
 }
 
 void emit_event_call(const char *symbol, uint64_t event, uint64_t stream)
