@@ -188,7 +188,7 @@ static bool take_change(struct replay *replay, struct host_visible_range *each,
                         const struct byte_span *span)
 {
     bool idle = order_is_idle();
-    bool unsure = order_has_kernels_in_flight();
+    bool unsure = order_has_work_in_flight();
     size_t first = 0;
     size_t end = 0;
     for (size_t i = span->start / WORD; i * WORD < span->end; i++) {
@@ -215,7 +215,7 @@ static bool take_change(struct replay *replay, struct host_visible_range *each,
         each->replayed[i] = word;
     }
     if (first < end && !idle)
-        order_renew_patience(replay);
+        order_renew_patience();
     return write_words(replay, each, first, end);
 }
 

@@ -43,14 +43,6 @@ const struct cupatch_function *index_function(const struct recording_index *inde
     return function && function->api == CUPATCH_DRIVER_API ? function : NULL;
 }
 
-bool is_load_barrier(const struct recording_index *index, const struct record *record)
-{
-    const struct cupatch_function *function =
-        record->type == RECORD_CALL ? index_function(index, record) : NULL;
-    return record->type == RECORD_UNLOAD || record->type == RECORD_CONTEXT_END
-        || (function && meaning_of(function) == MEANING_SETS_LIMIT);
-}
-
 uint64_t launches_in(const struct record *record)
 {
     if (record->type == RECORD_LAUNCH)
@@ -136,17 +128,6 @@ static bool take_gap(struct recording_index *index, const char *text, size_t siz
     return gap && (*gap = strndup(text, size));
 }
 
-static bool take_load(struct recording_index *index, const struct record *record)
-{
-    struct planned_load *load = array_extend(&index->loads, 1);
-    void *bytes = load ? malloc(record->size + 1) : NULL;
-    if (bytes) {
-        *load = (struct planned_load){*record, index->context, index->barriers};
-        load->record.bytes = memcpy(bytes, record->bytes, record->size);
-    }
-    return bytes != NULL;
-}
-
 static bool take_time(struct recording_index *index, uint64_t time)
 {
     if (time < index->time_ns)
@@ -206,11 +187,10 @@ static bool take(struct recording_index *index, const struct record *record)
         return take_name(index, record);
     case RECORD_MODULE:
         return record->module.id && record->module.option_count <= RECORD_JIT_OPTIONS
-            && recording_holds(record, record->module.size) && take_load(index, record);
+            && recording_holds(record, record->module.size);
     case RECORD_KERNEL:
         return map_get(&index->names, record->kernel.name)
-            && map_put(&index->kernel_names, record->kernel.id, (void *)record->kernel.name)
-            && take_load(index, record);
+            && map_put(&index->kernel_names, record->kernel.id, (void *)record->kernel.name);
     case RECORD_VARIABLE:
         return map_get(&index->names, record->variable.name)
             && is_range(record->variable.address, record->variable.size);
@@ -232,10 +212,6 @@ static bool take(struct recording_index *index, const struct record *record)
             && recording_holds(record, record->data.size);
     case RECORD_HOST_VISIBLE:
         return is_range(record->data.place, record->data.size);
-    case RECORD_CONTEXT:
-    case RECORD_CONTEXT_END:
-        index->context = record->type == RECORD_CONTEXT ? record->value : 0;
-        return true;
     case RECORD_TIME:
         return take_time(index, record->value);
     case RECORD_ADDED_WAIT: {
@@ -256,12 +232,14 @@ static bool take(struct recording_index *index, const struct record *record)
 bool index_build(struct recording_index *index, struct recording_reader *reader,
                  struct error *error)
 {
-    for (struct record record; recording_next(reader, &record, error);) {
-        if (!take(index, &record))
-            return recording_damaged(error, "a record makes no sense");
+    struct load_planner planner = {0};
+    bool sensible = true;
+    for (struct record record; sensible && recording_next(reader, &record, error);) {
+        sensible = take(index, &record) && load_plan_take(&planner, index, &record);
         index->launches += launches_in(&record);
-        index->barriers += is_load_barrier(index, &record);
     }
+    if (!load_plan_finish(&planner, index) || !sensible)
+        return recording_damaged(error, "a record makes no sense");
     if (reader->failed)
         return false;
     const char *unfinished = reader->is_live ? STILL_WRITTEN : UNFINISHED;
@@ -286,6 +264,7 @@ void index_free(struct recording_index *index)
     ARRAY_EACH (load, &index->loads)
         free((void *)load->record.bytes);
     array_free(&index->loads);
+    array_free(&index->load_order);
     array_free(&index->shared_variables);
     map_free(&functions);
 }

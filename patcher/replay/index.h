@@ -18,7 +18,8 @@ struct ranges ARRAY(struct range);
 struct planned_load {
     struct record record;
     uint64_t context;
-    size_t barriers; /* that come before it */
+    uint64_t barrier; /* the number of the record after which it is made, or 0 */
+    size_t rank;      /* in the order of those */
 };
 
 /* Start from {0}. */
@@ -30,8 +31,8 @@ struct recording_index {
     struct ARRAY(char *) added_waits;
     struct planned_loads ARRAY(struct planned_load) loads;
     struct ARRAY(struct record_shared_variable) shared_variables;
-    size_t barriers;
-    uint64_t context, time_ns; /* at the record in hand, while it is built */
+    struct ARRAY(struct planned_load *) load_order;
+    uint64_t time_ns;          /* of the last TIME record */
     uint64_t longest_pause_ns; /* between two records */
     bool has_host_changes;
     struct record_device device;
@@ -52,9 +53,6 @@ const char *index_kernel_name(const struct recording_index *index, uint64_t kern
 const struct cupatch_function *index_function(const struct recording_index *index,
                                               const struct record *record);
 
-/* Whether no later load may be made before it: it frees room, ends a context or sets a limit. */
-bool is_load_barrier(const struct recording_index *index, const struct record *record);
-
 /* How many kernels a record sends to run. */
 uint64_t launches_in(const struct record *record);
 
@@ -71,6 +69,25 @@ void *map_at(struct map *map, uint64_t key, size_t size, struct error *error);
 
 /* Frees each value, and the map, which can then be used again. */
 void map_clear(struct map *map, void (*release)(void *value));
+
+/*
+ * load_plan.c: says when modules and kernels are loaded. A load may wait for its context's work,
+ * and the program may have made it early so that two kernels could run side by side. So each is
+ * made at the last barrier of its context, where that is idle: its start, an unload, or a limit.
+ */
+
+/* Start from {0}. */
+struct load_planner {
+    uint64_t records, context, last_barrier;
+    struct map barriers, module_contexts;
+};
+
+/* For each record in turn. False without memory. */
+bool load_plan_take(struct load_planner *planner, struct recording_index *index,
+                    const struct record *record);
+
+/* Orders the loads, and frees the planner. */
+bool load_plan_finish(struct load_planner *planner, struct recording_index *index);
 
 /* list.c: a recording's records in words, for `cupatch replay --list`. */
 

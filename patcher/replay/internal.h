@@ -123,7 +123,8 @@ struct replay {
     struct replay_context *context; /* the current one; NULL after one has ended */
     LIST_HEAD(, replay_context) contexts;
     uint64_t recorded_ns; /* when the record in hand was made; 0 if the file does not say */
-    size_t barriers, loads_done, loads_reached;
+    uint64_t records;     /* that have been read */
+    size_t loads_done, loads_reached;
     bool load_failed;
     struct error load_error;
     struct map host_visible; /* ranges, by their numbers */
@@ -360,12 +361,9 @@ bool constants_copy(struct replay *replay, const struct replayed_kernel *kernel,
 
 bool replacement_apply(struct replay *replay, const struct record_kernel *recorded);
 
-/*
- * preload.c: loads modules and kernels ahead of their records. A load may wait for all running
- * work, and the program may have made it early so that two kernels could run side by side.
- */
+/* preload.c: loads modules and kernels ahead of their records, as load_plan.c says. */
 
-/* At the start, and after each barrier: makes the loads up to the next. */
+/* At the start, and after each record. */
 bool preload(struct replay *replay);
 record_handler play_load;
 

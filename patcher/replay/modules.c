@@ -294,9 +294,10 @@ bool play_kernel(struct replay *replay, const struct record *record)
 struct replayed_kernel *kernel_for(struct replay *replay, uint64_t id)
 {
     struct replayed_kernel *kernel = map_get(&replay->kernels, id);
-    if (!kernel)
-        (void)recording_damaged(replay->error, "a kernel is used that is not loaded");
-    return kernel;
+    if (kernel && kernel->layout)
+        return kernel;
+    (void)recording_damaged(replay->error, "a kernel is used that is not loaded");
+    return NULL;
 }
 
 /* A value that this GPU or the replacement cannot take matters only if a launch then fails. */

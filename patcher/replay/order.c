@@ -26,8 +26,8 @@ struct stream_queue {
     uint64_t seen; /* this much had ended when that memory was last read */
     struct launch_span launches;
 
-    void *event;                              /* behind its last work */
-    uint64_t busy_since, recorded_busy_since; /* nanoseconds */
+    void *event;                                       /* behind its last work */
+    uint64_t busy_since, recorded_busy_since, renewed; /* nanoseconds */
 };
 
 /* A piece of work. In a list of those that may have written, the last is marked. */
@@ -246,7 +246,8 @@ void order_wait(const struct replay *replay, uint64_t stream)
         clock_join_queue(&order.last_wait, queue);
     LIST_FOREACH (queue, &order.active, link) {
         if (stream == RECORD_ALL_CONTEXTS
-            || (stream == RECORD_ALL_STREAMS && queue->context == replay->context))
+            || (queue->context == replay->context
+                && (stream == RECORD_ALL_STREAMS || (stream == 0 && queue->is_blocking))))
             clock_join_queue(&order.last_wait, queue);
     }
     end_wait(replay);
@@ -268,6 +269,7 @@ static void let_end(const struct replay *replay, struct stream_queue *queue, boo
 {
     uint64_t deadline = queue->busy_since + PATIENCE_NS
                       + PATIENCE_FACTOR * (replay->recorded_ns - queue->recorded_busy_since);
+    deadline = larger(deadline, queue->renewed + RENEWED_PATIENCE_NS);
     while (drive(cuEventQuery, queue->event) == CUDA_ERROR_NOT_READY) {
         if (!patient || clock_nanoseconds() > deadline)
             return;
@@ -332,14 +334,12 @@ uint32_t order_settle(const struct replay *replay, bool patient)
     return (uint32_t)first + 1;
 }
 
-void order_renew_patience(const struct replay *replay)
+void order_renew_patience(void)
 {
     struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
-        if (queue->ended < queue->sent) {
-            queue->busy_since = clock_nanoseconds() + RENEWED_PATIENCE_NS - PATIENCE_NS;
-            queue->recorded_busy_since = replay->recorded_ns;
-        }
+        if (queue->ended < queue->sent)
+            queue->renewed = clock_nanoseconds();
     }
 }
 
@@ -368,11 +368,11 @@ bool order_is_idle(void)
     return true;
 }
 
-bool order_has_kernels_in_flight(void)
+bool order_has_work_in_flight(void)
 {
     const struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
-        if (queue->last_kernel > queue->proven)
+        if (queue->sent > queue->proven)
             return true;
     }
     return false;

@@ -30,7 +30,7 @@ void order_prove(void);
 uint32_t order_settle(const struct replay *replay, bool patient);
 
 /* After a write that work may have been waiting for. */
-void order_renew_patience(const struct replay *replay);
+void order_renew_patience(void);
 
 /* For the latest of those, if it wrote nothing. */
 void order_drop_writer(uint32_t writer);
@@ -42,7 +42,7 @@ bool order_has_ended(uint32_t writer, bool at_host_node);
 bool order_is_idle(void);
 
 /* As far as the program knew. */
-bool order_has_kernels_in_flight(void);
+bool order_has_work_in_flight(void);
 
 /* Appends a span for each stream that may still run a kernel. */
 void order_list_unfinished(struct launch_spans *spans);

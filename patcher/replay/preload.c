@@ -10,29 +10,36 @@ static bool load(struct replay *replay, const struct planned_load *planned)
         && replacement_apply(replay, &record->kernel);
 }
 
-/* A load that fails is reported when its record comes, so what lies before it still replays. */
+static const struct planned_load *next_due(const struct replay *replay)
+{
+    const struct recording_index *index = replay->index;
+    const struct planned_load *next = replay->loads_done < index->load_order.count
+                                        ? index->load_order.items[replay->loads_done]
+                                        : NULL;
+    return next && !replay->load_failed && next->barrier <= replay->records ? next : NULL;
+}
+
+/* A load that fails is reported when a record needs it, so what lies before that still replays. */
 bool preload(struct replay *replay)
 {
-    const struct planned_loads *loads = &replay->index->loads;
     struct replay_context *current = replay->context;
-    watchdog_expect(replay, RECORD_MODULE);
-    while (!replay->load_failed && replay->loads_done < loads->count
-           && loads->items[replay->loads_done].barriers <= replay->barriers) {
-        replay->load_failed = !load(replay, &loads->items[replay->loads_done]);
+    for (const struct planned_load *next = NULL; (next = next_due(replay));) {
+        watchdog_expect(replay, RECORD_MODULE);
+        replay->load_failed = !load(replay, next);
         if (replay->load_failed)
             replay->load_error = *replay->error;
         else
             replay->loads_done++;
-        watchdog_feed();
     }
-    replay->barriers++;
     return !current || context_enter(replay, current);
 }
 
 bool play_load(struct replay *replay, const struct record *record)
 {
+    const struct planned_loads *loads = &replay->index->loads;
+    size_t number = replay->loads_reached++;
     (void)record;
-    if (replay->loads_reached++ < replay->loads_done)
+    if (number < loads->count && loads->items[number].rank < replay->loads_done)
         return true;
     *replay->error = replay->load_error;
     return !replay->load_failed

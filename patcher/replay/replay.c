@@ -108,8 +108,7 @@ static bool play(struct replay *replay, const struct record *record)
     return (replay->context || !needs_context || context_use(replay, 0))
         && (!needs_context || record->type == RECORD_HOST_CHANGE || host_visible_open_gates(replay))
         && handlers[record->type](replay, record)
-        && (!replay->extract || extract_follow(replay, record))
-        && (!is_load_barrier(replay->index, record) || preload(replay));
+        && (!replay->extract || extract_follow(replay, record)) && preload(replay);
 }
 
 static bool finish(struct replay *replay)
@@ -134,6 +133,7 @@ static bool play_all(struct replay *replay)
 {
     for (struct record record;
          !replay->stopped && recording_next(replay->reader, &record, replay->error);) {
+        replay->records++;
         if (handlers[record.type] && (!replay->outcome->fault || record.type == RECORD_RESULT)
             && !accept_fault(replay, play(replay, &record)))
             return false;

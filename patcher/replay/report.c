@@ -226,7 +226,7 @@ static void put_host_visible(struct buffer *out, const struct replay_report *rep
         buffer_puts(out, " of host memory that the recorded ones do\n");
     } else if (outcome->presumed_host_bytes > 0) {
         text_size(out, outcome->presumed_host_bytes);
-        buffer_puts(out, " of host memory changed while kernels ran; no replayed kernel wrote "
+        buffer_puts(out, " of host memory changed while work ran; no replayed work wrote "
                          "that, so it is taken to be the host's writing\n");
     }
 }

@@ -196,6 +196,7 @@ def test_a_module_with_the_device_runtime_gets_a_twin_with_the_wrappers_variable
     assert from_driver(twin.imports("cupatch_launcher")) == from_driver(
         program.imports("_Z6parentm")
     )
+    assert "__CNPRT_VERSION_NUMBER__" in set(twin.symbols) & set(program.symbols)
     assert from_driver(first.symbols) == {"malloc", "free"}
     for variable in variables:
         (symbol,) = (name for name in first.symbols if name.endswith(variable))

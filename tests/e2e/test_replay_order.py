@@ -43,7 +43,10 @@ def test_a_kernel_that_writes_shared_memory_otherwise_never_passes(lagging, stor
     lagging.judges_a_replacement(story, name, more)
 
 
-@pytest.mark.parametrize("story", ["neighbours", "pipeline", "stashed", "copies", "threads"])
+@pytest.mark.parametrize(
+    "story",
+    ["neighbours", "pipeline", "stashed", "copies", "threads", "after-free", "after-legacy"],
+)
 def test_a_gpu_that_computes_otherwise_is_caught(lagging, story):
     lagging.record(story)
     assert lagging.replay(status=1, TEST_DRIVER_SKEW=1)["different"] > 0
@@ -58,7 +61,7 @@ def test_moved_memory_and_repeats_change_nothing(stories, story):
 def test_replay_says_what_it_took_for_the_hosts_writes(stories):
     stories.record("neighbours")
     assert stories.replay()["presumed_host_bytes"] == 47 * 4
-    assert "188 B of host memory changed while kernels ran" in stories.text()
+    assert "188 B of host memory changed while work ran" in stories.text()
     stories.record("stashed")
     assert stories.replay()["presumed_host_bytes"] == 0
 

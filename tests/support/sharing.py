@@ -20,6 +20,10 @@ SHARED = {
     "left-alone": "0",
     "copies": "15",
     "threads": "144 144",
+    "memsets": "4",
+    "copied-in": "1",
+    "after-free": "1",
+    "after-legacy": "1",
 }
 ORDERED = {
     "stale-read": "0",
@@ -101,12 +105,13 @@ class Stories:
         assert not result["reproduced"]
 
 
-# A story, its kernel, and what a wrong one adds. The last two write nothing at all.
+# A story, its kernel, and what a wrong one adds. The last three write nothing at all.
 WRONG = [
     ("stashed", "add_stashed", 1),
     ("left-alone", "add_direct", 1),
     ("pipeline", "add_direct", 1),
     ("copies", "add_direct", 1),
     ("stashed", "add_stashed", -2),
+    ("copied-in", "add_direct", -1),
     ("neighbours", "add_direct", -100),
 ]

@@ -5,8 +5,8 @@
 
 #include "cubin/device_image.h"
 
-/* Pairs of small integers lie below this. */
-#define LOWEST_ADDRESS ((uint64_t)1 << 40)
+/* Pairs of small integers lie below this, and so does a range that the driver keeps at 2^40. */
+#define LOWEST_ADDRESS ((uint64_t)1 << 44)
 
 static struct map names;       /* interned */
 static struct map allocating;  /* the kernels that can reach malloc or free, by such a name */

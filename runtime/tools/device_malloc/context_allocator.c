@@ -72,6 +72,8 @@ bool context_allocator_open(struct context_allocator *allocator, void *stream, s
     return set_up && (!is_new || read_addresses(wrapper, stream, error));
 }
 
+#define DEVICE_RUNTIME_VERSION "__CNPRT_VERSION_NUMBER__"
+
 /* A string or the like, which the driver need not know by name, and which no code changes. */
 static bool is_literal(const char *name)
 {
@@ -85,7 +87,8 @@ static bool share_variables(struct buffer *image, const struct cubin *twin, void
     struct cubin_variable variable;
     for (size_t cursor = 0; cubin_next_variable(twin, &cursor, &variable);) {
         uint64_t address = 0;
-        if (is_literal(variable.name) || cubin_code_addresses(twin, variable.name).end > 0)
+        if (is_literal(variable.name) || strcmp(variable.name, DEVICE_RUNTIME_VERSION) == 0
+            || cubin_code_addresses(twin, variable.name).end > 0)
             continue;
         if (cuda.cuModuleGetGlobal_v2(&address, NULL, wrapper, variable.name) != 0)
             return error_set(error, "the driver does not find the wrapper's %s", variable.name);

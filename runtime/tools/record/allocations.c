@@ -65,7 +65,8 @@ void free_enter(struct recorded_call *current)
                        && parameter_with(current->call->function, ROLE_STREAM) == NO_PARAMETER;
     if (current->free_waits) {
         file_use_context(current->context_name = context_named(allocation->context));
-        scans_before_free(current);
+        current->stream = RECORD_ALL_STREAMS;
+        scans_before_wait(current);
     }
     if (region)
         host_visible_mark_ending(region, NULL);
@@ -76,7 +77,7 @@ void free_exit(struct recorded_call *current)
     struct record_memory memory = describe(current, number_argument(current->call, 0));
     if (current->free_waits) {
         emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
-        scans_after_free(current);
+        scans_after_wait(current, true);
     }
     if (memory.address && !current->frees_region)
         emit(RECORD_FREE, &memory, sizeof memory, NULL, 0);

@@ -231,6 +231,7 @@ static void emit_copy(const struct recorded_call *current, struct record_copy co
         expose_to_graphs(&copy, &copy.from);
         expose_to_graphs(&copy, &copy.to);
     }
+    struct record_copy given = copy;
     place_in_replay(&copy.from);
     place_in_replay(&copy.to);
     if (copy.from.kind == SIDE_HOST && copy.to.kind == SIDE_HOST)
@@ -241,6 +242,14 @@ static void emit_copy(const struct recorded_call *current, struct record_copy co
         emit_to_host(copy);
     else
         emit(RECORD_COPY, &copy, sizeof copy, NULL, 0);
+
+    /* A scan cannot show that a copy wrote what was there before, so it is a readback as well. */
+    if (given.from.kind != SIDE_HOST && given.to.kind != copy.to.kind) {
+        enum region_kind kind = region_of(&given.to)->kind;
+        if ((kind == REGION_MANAGED || kind == REGION_VARIABLE) && !stream_is_idle(given.stream))
+            given.flags = 0;
+        emit_to_host(given);
+    }
 }
 
 static void store_side(const struct copy_side *side, int *type, uint64_t *device, void **array)

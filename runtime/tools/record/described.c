@@ -284,8 +284,14 @@ void described_exit(struct recorded_call *current)
     emit_call(current, call->function);
     if (current->is_gate)
         scans_behind_gate(current);
-    if (accesses_memory(call->function))
-        scans_after_work(current);
+    if (!accesses_memory(call->function))
+        return;
+    scans_after_work(current);
+
+    /* A memset of host memory returns when it is done, unless it names a stream. */
+    if (parameter_with(call->function, ROLE_STREAM) == NO_PARAMETER
+        && host_visible_any(TO_THIS_CALL))
+        scans_after_likely_wait(current);
 }
 
 void memory_node_exit(struct recorded_call *current)

@@ -332,7 +332,8 @@ bool host_visible_scan(unsigned wanted, uint64_t max_size)
 static void mark_ending(struct region *region)
 {
     make_hot(region);
-    region->ending = has_marks = true;
+    region->ending = pthread_self();
+    has_marks = true;
 }
 
 /* A managed variable does not know its module, so each waits for any module's end. */
@@ -348,22 +349,26 @@ void host_visible_mark_ending(struct region *region, const struct cuda_object *o
     }
 }
 
-void host_visible_end_call(void)
+void host_visible_end_call(bool had_turn)
 {
+    unsigned ended = had_turn ? TO_THIS_CALL : 0;
     size_t recent = 0;
-    if (!has_marks && !(exposures & TO_THIS_CALL))
+    bool marks_remain = false;
+    if (!has_marks && !(exposures & ended))
         return;
     for (struct region *region = LIST_FIRST(&regions.hot), *next = NULL; region; region = next) {
         next = LIST_NEXT(region, hot_link);
         recent += (region->exposure & TO_RECENT) != 0;
-        region->exposure &= ~(unsigned)(TO_THIS_CALL | (recent > MAX_RECENT ? TO_RECENT : 0));
-        region->ending = false;
-        if (!(region->exposure & HOT)) {
+        region->exposure &= ~(ended | (recent > MAX_RECENT ? TO_RECENT : 0));
+        if (region->ending && pthread_equal(region->ending, pthread_self()))
+            region->ending = 0;
+        marks_remain |= region->ending != 0;
+        if (!(region->exposure & HOT) && !region->ending) {
             HOLD_SIGNALS;
             LIST_REMOVE(region, hot_link);
             region->is_hot = false;
         }
     }
-    exposures &= ~(unsigned)TO_THIS_CALL;
-    has_marks = false;
+    exposures &= ~ended;
+    has_marks = marks_remain;
 }

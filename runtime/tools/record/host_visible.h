@@ -45,7 +45,7 @@ struct region {
     unsigned exposure;
     unsigned pending; /* copies into it that have yet to end */
     bool scanned;     /* the recording has its contents */
-    bool ending;      /* a call is under way that may unmap it */
+    pthread_t ending; /* the thread whose call may be unmapping it; else 0 */
     bool is_hot;
     bool removed;
     uint64_t *hashes; /* of each block, as the recording has it; NULL until it is exposed */
@@ -94,8 +94,8 @@ bool host_visible_scan(unsigned exposures, uint64_t max_size);
 /* No scan reads a region that is ending, until the call has returned. One of the two is given. */
 void host_visible_mark_ending(struct region *region, const struct cuda_object *owner);
 
-/* Ends TO_THIS_CALL and those marks. */
-void host_visible_end_call(void);
+/* Ends this thread's marks, and TO_THIS_CALL if the call had the turn. */
+void host_visible_end_call(bool had_turn);
 
 /* ---- scans.c: when the regions are scanned ---- */
 
@@ -120,10 +120,6 @@ void scans_after_wait(const struct recorded_call *current, bool certain);
 
 /* After a call that probably waited for `current->stream`. The driver is asked whether it did. */
 void scans_after_likely_wait(struct recorded_call *current);
-
-/* Around a free that waits for the context. */
-void scans_before_free(struct recorded_call *current);
-void scans_after_free(struct recorded_call *current);
 
 /* Where the program learns in another way that work has ended: in a callback, at a context's end.
  */

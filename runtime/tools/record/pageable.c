@@ -7,6 +7,7 @@
 
 /* Below this, sizes and counts are more likely than addresses. */
 #define LOWEST_ADDRESS ((uint64_t)1 << 32)
+#define ADDRESS_LIMIT ((uint64_t)1 << 57)
 
 static int reaches_pageable = -1; /* until the driver has been asked */
 static struct map handles;
@@ -20,8 +21,8 @@ void pageable_note_handle(uint64_t handle)
 static bool is_pageable(uint64_t word)
 {
     char byte = 0;
-    return word >= LOWEST_ADDRESS && !allocation_at(word) && !map_get(&handles, word)
-        && !object_of(KIND_GRAPH, (void *)word)
+    return word >= LOWEST_ADDRESS && word < ADDRESS_LIMIT && !allocation_at(word)
+        && !map_get(&handles, word) && !object_of(KIND_GRAPH, (void *)word)
         && !unlocked(address_attribute(word, CU_POINTER_ATTRIBUTE_MEMORY_TYPE))
         && read_untrusted(&byte, (const void *)word, 1) == 1;
 }

@@ -155,7 +155,7 @@ static void enter(void *context, struct cupatch_call *call)
     }
     current->call = call;
     atomic_signal_fence(memory_order_release);
-    current->context_name = 0;
+    current->context_name = current->event = 0;
     current->busy = true;
     current->synchronous = current->dropped = current->is_swapped = current->free_waits =
         current->is_gate = false;

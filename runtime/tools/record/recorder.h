@@ -19,6 +19,7 @@ struct recorded_call {
     uint64_t thread;
     struct context *context;
     uint64_t context_name, stream; /* as the recording names them */
+    uint64_t event;                /* that it waits for, or 0 */
     uint64_t sent_before;          /* how much work had been sent when it began to wait */
     bool captured;
     bool frees_region, free_waits;

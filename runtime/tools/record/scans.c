@@ -3,6 +3,8 @@
  * may overwrite them, and the device's before the host may: so before work is sent, and after a
  * wait.
  */
+#include <string.h>
+
 #include "base/clock.h"
 #include "tools/record/host_visible.h"
 
@@ -12,10 +14,15 @@
 static bool always_waits;
 static int managed_is_concurrent = -1; /* until the driver has been asked */
 
+/* A program may ask again and again about the same work. */
+struct finished_wait {
+    uint64_t sent, context, stream, event;
+};
+
 static struct {
+    struct finished_wait last_wait;
     uint64_t sent;       /* rises as each call that sends work begins, and as it ends */
     uint64_t scanned_at; /* its value when all work had ended and all was scanned */
-    uint64_t freed_at;   /* its value at the last free that waited, in the same way */
     unsigned senders;    /* calls whose kernel may be running, though its record is yet to come */
     unsigned gates;
     bool after_wait; /* no kernel has been sent since the program last waited */
@@ -122,8 +129,7 @@ void scans_end_call(struct recorded_call *current)
     end_sending(current);
     if (current->synchronous)
         work.in_graph = work.graph_recorded = false;
-    if (current->ordered)
-        host_visible_end_call();
+    host_visible_end_call(current->ordered);
 }
 
 /* A change that came before its launch in the file would pass for the host's. */
@@ -164,6 +170,10 @@ void scans_after_wait(const struct recorded_call *current, bool certain)
     if (!has_news())
         return;
     certain &= current->sent_before == work.sent && work.senders == 0;
+    struct finished_wait wait = {work.sent, current->context_name, current->stream, current->event};
+    if (certain && memcmp(&wait, &work.last_wait, sizeof wait) == 0)
+        return;
+    work.last_wait = certain ? wait : (struct finished_wait){0};
     await_senders();
     scan_all(certain ? CHECK_CERTAIN : 0);
     if (certain && current->stream == RECORD_ALL_STREAMS && !contexts_are_several)
@@ -189,25 +199,6 @@ void scans_after_other_wait(bool certain)
         await_senders();
         scan_all(certain ? CHECK_CERTAIN : 0);
     }
-}
-
-/* A program may free thousands of buffers in a row. */
-void scans_before_free(struct recorded_call *current)
-{
-    if (work.freed_at != work.sent)
-        scans_before_wait(current);
-}
-
-void scans_after_free(struct recorded_call *current)
-{
-    if (work.freed_at == work.sent)
-        return;
-    if (!contexts_are_several && current->sent_before == work.sent)
-        work.freed_at = work.sent;
-    if (current->context_name == context_named(current->context))
-        scans_after_likely_wait(current);
-    else
-        scans_after_other_wait(false);
 }
 
 static void pass_gate(void *id)

@@ -131,7 +131,8 @@ void wait_exit(struct recorded_call *current)
     if (meaning_of(call->function) == MEANING_ORDERS_CONTEXT) {
         emit_value(RECORD_WAIT, RECORD_ALL_CONTEXTS);
     } else if (has_trait(call->function, TRAIT_OF_EVENT)) {
-        emit_event_call("cuEventSynchronize", number_argument(call, 0), 0);
+        current->event = number_argument(call, 0);
+        emit_event_call("cuEventSynchronize", current->event, 0);
         scans_after_wait(current, true);
     } else {
         emit_value(RECORD_WAIT, current->stream);
