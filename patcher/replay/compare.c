@@ -7,6 +7,8 @@
 #include "base/text.h"
 
 /* A type is guessed for this many bytes at a time. CUDA aligns each allocation to it. */
+#define EXPONENTS 2048 /* that a double can have */
+#define MASK_GAP 8
 #define BLOCK ((size_t)256)
 
 /* The rounding errors of an f64, in units of its last place. As f32 they are NaNs and small
@@ -50,18 +52,40 @@ static struct sample sample_of(enum number_type type, const char *bytes, size_t 
     return sample;
 }
 
+/* How many binary exponents are kept, from the lowest: those below any wide gap that has a
+ * twentieth of the numbers under it. What lies above is a mask, such as -FLT_MAX or -1e9. */
+static size_t unmasked(const size_t counts[EXPONENTS], size_t total)
+{
+    size_t below = 0;
+    for (size_t i = 0, empty = 0; i < EXPONENTS; i++) {
+        empty = counts[i] ? 0 : empty + 1;
+        below += counts[i];
+        if (empty == MASK_GAP && below > 1 && below > total / 20)
+            return i;
+    }
+    return EXPONENTS;
+}
+
 /* The geometric mean, which one wild value does not spoil. A sum that comes out near 0 is as far
  * off as its neighbours are, so it is judged by their size. */
 static double typical_size(struct compared_data *data, enum number_type type)
 {
     if (data->measured & NUMBER_BIT(type))
         return data->typical[type];
-    double sum = 0;
-    double count = 0;
+    size_t counts[EXPONENTS] = {0};
+    size_t total = 0;
     for (size_t at = 0; at < data->size; at += number_formats[type].size) {
         double value = sample_of(type, data->recorded + at, data->size - at, false).value;
-        sum += isnormal(value) ? ilogb(value) : 0;
-        count += isnormal(value) != 0;
+        if (isnormal(value)) {
+            counts[ilogb(value) + EXPONENTS / 2]++;
+            total++;
+        }
+    }
+    double sum = 0;
+    double count = 0;
+    for (size_t i = 0, end = unmasked(counts, total); i < end; i++) {
+        sum += (double)counts[i] * ((double)i - EXPONENTS / 2.0);
+        count += (double)counts[i];
     }
     data->measured |= NUMBER_BIT(type);
     return data->typical[type] = count > 0 ? exp2(sum / count) : 0;

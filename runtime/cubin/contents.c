@@ -5,6 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/demangle.h"
 #include "base/map.h"
 #include "base/text.h"
 
@@ -135,13 +136,24 @@ static void sum_sections(struct section_sum *sums, const struct cubin *cubin)
     }
 }
 
-static void read_kernels(struct image_contents *contents, const struct cubin *cubin,
-                         struct section_sum *sums)
+/* nvcc compiles such a kernel again in each file that uses it, and C++ has all be the same. Only a
+ * template's mangled name has a result type. */
+static bool is_public_template(const struct cubin_symbol *symbol)
 {
-    struct ARRAY(size_t) sections = {0};
+    struct buffer plain = {0};
+    demangle(&plain, symbol->name);
+    bool is_template = text_starts_with(buffer_text(&plain), "void ");
+    buffer_free(&plain);
+    return is_template && ELF64_ST_BIND(symbol->entry.st_info) != STB_LOCAL;
+}
+
+static void read_kernels(struct image_contents *contents, const struct cubin *cubin,
+                         struct section_sum *sums, bool in_fatbin)
+{
+    struct ARRAY(struct cubin_symbol) symbols = {0};
     for (size_t i = 0; i < cubin->symbol_count; i++) {
         struct cubin_symbol symbol = cubin_symbol(cubin, i);
-        if (cubin_is_kernel(&symbol) && array_push(&sections, symbol.section))
+        if (cubin_is_kernel(&symbol) && array_push(&symbols, symbol))
             sums[symbol.section].is_kernel = true;
     }
     uint64_t shared = 0;
@@ -150,18 +162,21 @@ static void read_kernels(struct image_contents *contents, const struct cubin *cu
 
     struct cubin_kernels kernels = {0};
     cubin_kernels(cubin, &kernels);
-    for (size_t i = 0; i < kernels.count && i < sections.count; i++) {
-        const struct section_sum *own = &sums[sections.items[i]];
+    for (size_t i = 0; i < kernels.count && i < symbols.count; i++) {
+        const struct cubin_symbol *symbol = &symbols.items[i];
+        const struct section_sum *own = &sums[symbol->section];
+        uint64_t hash = in_fatbin && is_public_template(symbol)
+                          ? mix(0, symbol->name, strlen(symbol->name))
+                          : own->hash + (own->reaches_out ? shared : 0);
         struct cubin_parameters parameters = {0};
         cubin_parameters(cubin, &kernels.items[i], &parameters);
-        add_kernel(contents, text_of(kernels.items[i].name),
-                   own->hash + (own->reaches_out ? shared : 0), parameters);
+        add_kernel(contents, text_of(kernels.items[i].name), hash, parameters);
     }
     array_free(&kernels);
-    array_free(&sections);
+    array_free(&symbols);
 }
 
-static void read_cubin(struct image_contents *contents, struct device_code code)
+static void read_cubin(struct image_contents *contents, struct device_code code, bool in_fatbin)
 {
     struct cubin cubin;
     struct error ignored;
@@ -173,7 +188,7 @@ static void read_cubin(struct image_contents *contents, struct device_code code)
     struct cubin_variable variable;
     for (size_t cursor = 0; cubin_next_variable(&cubin, &cursor, &variable);)
         add_variable(contents, text_of(variable.name));
-    read_kernels(contents, &cubin, sums);
+    read_kernels(contents, &cubin, sums, in_fatbin);
     free(sums);
 
     for (size_t i = 1; i < cubin.section_count && !contents->source; i++) {
@@ -306,7 +321,7 @@ void image_contents_read(struct image_contents *contents, struct device_code ima
         code = (struct device_code){buffer_text(&unpacked), unpacked.size};
     }
     if (entry.kind == IMAGE_CUBIN)
-        read_cubin(contents, code);
+        read_cubin(contents, code, fatbin_size(image) > 0);
     else if (entry.kind == IMAGE_PTX)
         read_ptx(contents, (struct ptx_text){code.bytes, code.size});
     buffer_free(&unpacked);

@@ -1,5 +1,7 @@
 """Where one name matches different code, a swap file replaces only the kernel that it is for."""
 
+import re
+
 import pytest
 
 from support import patch
@@ -160,6 +162,19 @@ def test_the_same_code_among_other_kernels_is_not_different(job, flags):
     launch(job, *(job.load(device_image(source, "-arch=sm_90", *flags)) for source in sources))
     save(job.folder / "add.ptx", adder(104))
     assert said(job, 3) == [f"add.ptx: {SWAPPED}"] * 3
+
+
+@pytest.mark.parametrize(("linkage", "kernels"), [("", 1), ("static", 2)])
+def test_the_copies_of_a_template_in_two_files_are_one_kernel(job, linkage, kernels):
+    same = f"template <class T> {linkage} __global__ void add(T **to, T x) {{ **to += sinf(x); }}"
+    same += "\nvoid use() { add<float><<<1, 1>>>(0, 0); }"
+    for source in (same, f"#include <cstdio>\n{OTHERS}\n{same}"):
+        image = device_image(source, "-arch=sm_90", "-fatbin")
+        symbol = re.search(rb"\.text\.(_Z\w*3addI\w+)", image)[1].decode()
+        job.ask("launch", job.load(image), symbol)
+    told = job.save("add.ptx", adder(104).replace(ADD, symbol))
+    assert ("different kernels" in told) == (kernels > 1)
+    assert kernels > 1 or job.message() == told
 
 
 @pytest.mark.parametrize(

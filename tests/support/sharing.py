@@ -34,6 +34,7 @@ ORDERED = {
     "resets": "3f800000 40000000",
     "green-stream": "3f800000",
     "host-located": "3",
+    "unregistered": "1",
 }
 OTHERS = {"polls": "6 6", "callback": "7", "gate": "3f800000", "never-waits": "0", "pageable": "0"}
 
@@ -109,6 +110,7 @@ class Stories:
 WRONG = [
     ("stashed", "add_stashed", 1),
     ("left-alone", "add_direct", 1),
+    ("unregistered", "add_direct", 1),
     ("pipeline", "add_direct", 1),
     ("copies", "add_direct", 1),
     ("stashed", "add_stashed", -2),

@@ -237,9 +237,27 @@ static void each_tensor_of_an_allocation_has_its_own_type(void **state)
     assert_false(passes(&untyped, size));
 }
 
+static void a_mask_does_not_widen_the_tolerance(void **state)
+{
+    (void)state;
+    static const float masks[] = {-3.4e38F, -1e9F, -1e4F};
+    float old[256];
+    float new[256];
+    struct tolerance typed;
+    struct error error;
+    assert_true(tolerance_parse(&typed, "0.01:f32", &error));
+    for (size_t i = 0; i < COUNT_OF(masks); i++) {
+        for (size_t j = 0; j < COUNT_OF(old); j++)
+            old[j] = new[j] = j % 4 ? masks[i] : (float)bell();
+        new[0] += 0.1F;
+        assert_true(compare_data(&typed, old, new, sizeof old).offset < sizeof *old);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_mask_does_not_widen_the_tolerance),
         cmocka_unit_test(what_fails_as_its_own_type_fails_with_none),
         cmocka_unit_test(f32_with_small_errors_passes_and_is_named),
         cmocka_unit_test(other_types_with_small_errors_pass_or_the_type_to_give_is_named),

@@ -93,6 +93,8 @@ static void say_what_is_unconfirmed(const struct replay *replay, const struct er
                 unrelated);
     else if (replay->extracted && !equal_after)
         message("no readback follows that launch, so its expected result is this GPU's alone");
+    else if (replay->extracted && !confirmed && contents_changed())
+        message("the program did not read that launch's own results, so they are this GPU's alone");
 }
 
 void verdict_add(const struct replay *replay, const struct error *failure)

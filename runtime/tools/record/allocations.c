@@ -72,6 +72,18 @@ void free_enter(struct recorded_call *current)
         host_visible_mark_ending(region, NULL);
 }
 
+/* Memory that is unregistered is still there, and the program may go on to read its results. */
+void allocation_ended(struct recorded_call *current, struct region *region)
+{
+    if (current && current->busy && current->free_waits && region->kind == REGION_REGISTERED
+        && region->scanned) {
+        region->ending = 0;
+        emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
+        scans_after_wait(current, true);
+    }
+    host_visible_remove(region);
+}
+
 void free_exit(struct recorded_call *current)
 {
     struct record_memory memory = describe(current, number_argument(current->call, 0));

@@ -305,7 +305,7 @@ static void ended(struct cuda_object *object)
     HOLD_SIGNALS;
     if (object->kind == KIND_ALLOCATION) {
         file_use_context(context_named(((struct allocation *)object)->context));
-        host_visible_remove(object->slots[TOOL_RECORD]);
+        allocation_ended(own_thread, object->slots[TOOL_RECORD]);
     } else if (object->kind == KIND_MODULE) {
         modules_end((struct module *)object);
     } else if (object->kind == KIND_SOURCE_GRAPH) {

@@ -212,6 +212,10 @@ record_handler copy_enter, copy_exit;
 record_handler allocate_exit, allocate_host_exit, free_enter, free_exit, show_host_exit;
 record_handler callback_enter, callback_exit, host_node_enter;
 
+/* `current` is the thread's call in progress, or its last, or NULL. */
+struct region;
+void allocation_ended(struct recorded_call *current, struct region *region);
+
 /* Runs after every call, to give back arguments that an `enter` changed. */
 record_handler callbacks_restore;
 

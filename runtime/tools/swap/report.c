@@ -50,8 +50,8 @@ void report_unmatched(const struct swap_file *file)
         message("%s: it has no kernel that the program has launched so far; the current kernels "
                 "keep running",
                 swap_file_path(file));
-    else if (compiled && !compiled->next
-             && !namesakes_check_aim(&compiled->code, &file->aim, &error))
+    if (compiled && !compiled->next && count < compiled->code.catalog.entries.count
+        && !namesakes_check_aim(&compiled->code, &file->aim, &error))
         message("%s: so far, %s", swap_file_path(file), error.text);
     buffer_free(&names);
 }
