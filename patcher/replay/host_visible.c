@@ -133,10 +133,9 @@ static bool take_device_writes(struct host_visible_range *each, const char *now,
     return any;
 }
 
-/* Work cannot end while a graph's host node is held. */
 static bool find_device_writes(struct replay *replay)
 {
-    uint32_t writer = order_settle(replay, !host_nodes_are_held());
+    uint32_t writer = order_settle(replay);
     bool any = false;
     if (!writer)
         return true;

@@ -407,7 +407,7 @@ void host_node(void *id);
 /* Whether those of the graph that is launched next, on `stream`, wait for their records. */
 void host_nodes_synchronize(void *stream, bool on);
 void host_nodes_release(void);
-bool host_nodes_are_held(void);
+bool host_node_is_held(void);
 
 /*
  * host_visible.c: memory that both host and device write. The recording has its changes, but not

@@ -271,7 +271,8 @@ static void let_end(const struct replay *replay, struct stream_queue *queue, boo
                       + PATIENCE_FACTOR * (replay->recorded_ns - queue->recorded_busy_since);
     deadline = larger(deadline, queue->renewed + RENEWED_PATIENCE_NS);
     while (drive(cuEventQuery, queue->event) == CUDA_ERROR_NOT_READY) {
-        if (!patient || clock_nanoseconds() > deadline)
+        if (!patient || (queue == order.last_queue && host_node_is_held())
+            || clock_nanoseconds() > deadline)
             return;
         sched_yield();
     }
@@ -314,13 +315,13 @@ bool play_gate_passed(struct replay *replay, const struct record *record)
     return true;
 }
 
-uint32_t order_settle(const struct replay *replay, bool patient)
+uint32_t order_settle(const struct replay *replay)
 {
     size_t first = order.suspects.count;
     struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->event && queue->ended < queue->sent)
-            let_end(replay, queue, patient && !is_behind_gate(queue));
+            let_end(replay, queue, !is_behind_gate(queue));
     }
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->seen < queue->sent)

@@ -25,9 +25,9 @@ record_handler play_gate, play_gate_passed;
 /* The program's last wait took in all that the replayer's did. */
 void order_prove(void);
 
-/* Before host-visible memory is read: with `patient`, gives work the time to end. The result stands
+/* Before host-visible memory is read: gives work the time to end. The result stands
  * for all work that may have written since the last reading, and is 0 if there is none. */
-uint32_t order_settle(const struct replay *replay, bool patient);
+uint32_t order_settle(const struct replay *replay);
 
 /* After a write that work may have been waiting for. */
 void order_renew_patience(void);

@@ -33,9 +33,9 @@ void host_nodes_release(void)
     waiting_node = 0;
 }
 
-bool host_nodes_are_held(void)
+bool host_node_is_held(void)
 {
-    return synchronous;
+    return waiting_node != 0;
 }
 
 bool play_callback_begin(struct replay *replay, const struct record *record)

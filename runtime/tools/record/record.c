@@ -128,6 +128,7 @@ static void begin(struct recorded_call *current)
         emit_gap(0, "CUDA was in use before the recording began");
     if (current->context && current->context->device != NO_DEVICE)
         recorder_accepts_device(current->context->device);
+    streams_note_call(current);
     if (function->flags & CUPATCH_UNKNOWN)
         emit_gap(0, "%s is unknown to this cupatch", function->symbol);
     else if (handlers_of(function).enter)

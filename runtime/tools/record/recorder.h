@@ -201,6 +201,9 @@ void emit_event_call(const char *symbol, uint64_t event, uint64_t stream);
 /* Lets other threads run for a moment. False, with a gap, once that has gone on for too long. */
 bool recorder_linger(uint64_t *since);
 
+/* Runs before every call. */
+record_handler streams_note_call;
+
 record_handler wait_enter, wait_exit, green_stream_exit;
 
 /* ---- The handlers of the other kinds of call. An exit runs only after a success. ---- */

@@ -11,6 +11,9 @@
 
 static bool gave_up;
 
+/* A green context has had work in a default stream, or in one that was destroyed while busy. */
+static bool green_work_is_hidden;
+
 uint64_t stream_named(const struct recorded_call *current, void *handle)
 {
     handle = stream_meant(current->call->function, handle);
@@ -122,22 +125,52 @@ void wait_enter(struct recorded_call *current)
     scans_before_wait(current);
 }
 
-/* A query that succeeds tells the program as much as a wait does. Replay has a green context's work
- * in the primary one, so there a wait for it takes in more than it did. */
+static bool is_green(const struct context *context)
+{
+    return context && context->host != context;
+}
+
+void streams_note_call(struct recorded_call *current)
+{
+    const struct cupatch_function *function = current->call->function;
+    bool of_default = stream_handle(current->stream) <= CU_STREAM_PER_THREAD;
+    if (is_green(current->context)
+        && (meaning_of(function) == MEANING_DESTROYS_STREAM
+                ? current->captured || !stream_is_idle(current->stream)
+                : of_default && work_kind_of(function)))
+        green_work_is_hidden = true;
+}
+
+/* Replay has a green context's work in the primary one, where a wait for all takes in more. */
+static void emit_green_waits(struct recorded_call *current)
+{
+    struct cuda_objects streams = objects_list(KIND_STREAM);
+    ARRAY_EACH (each, &streams) {
+        if (((const struct stream *)*each)->context == current->context) {
+            emit_value(RECORD_WAIT, current->stream = (uintptr_t)(*each)->handle);
+            scans_after_wait(current, true);
+        }
+    }
+    array_free(&streams);
+}
+
+/* A query that succeeds tells the program as much as a wait does. */
 void wait_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;
-    bool is_green = current->context && current->context->host != current->context;
+    bool of_green =
+        is_green(current->context) && (!current->stream || current->stream == RECORD_ALL_STREAMS);
     if (meaning_of(call->function) == MEANING_ORDERS_CONTEXT) {
         emit_value(RECORD_WAIT, RECORD_ALL_CONTEXTS);
     } else if (has_trait(call->function, TRAIT_OF_EVENT)) {
         current->event = number_argument(call, 0);
         emit_event_call("cuEventSynchronize", current->event, 0);
         scans_after_wait(current, true);
+    } else if (of_green && current->stream && !green_work_is_hidden) {
+        emit_green_waits(current);
     } else {
         emit_value(RECORD_WAIT, current->stream);
-        scans_after_wait(current,
-                         !is_green || (current->stream && current->stream != RECORD_ALL_STREAMS));
+        scans_after_wait(current, !of_green);
     }
 }
 
