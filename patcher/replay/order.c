@@ -37,14 +37,25 @@ struct queued_work {
     bool is_last;
 };
 
+/* An event behind a queue's work of that number. It is NULL if none came before. */
+struct work_mark {
+    void *event;
+    uint64_t work;
+};
+
+struct gate {
+    struct stream_queue *queue;
+    uint64_t work;
+    struct map before; /* for each queue with work behind it, a mark of what comes before that */
+};
+
 static struct {
     struct map queues, events; /* by their recorded handles */
     struct ARRAY(struct stream_queue *) all;
     LIST_HEAD(, stream_queue) active;
     struct ARRAY(struct queued_work) suspects;
     struct map last_wait;
-    struct map
-        gates; /* of struct queued_work, by number, until the recorded work has passed them */
+    struct map gates; /* by number, until the recorded work has passed them */
     struct stream_queue *last_queue;
     uint64_t sent;
     bool has_blocking;
@@ -131,15 +142,39 @@ static void prune(void)
     }
 }
 
+static void begin_patience(const struct replay *replay, struct stream_queue *queue)
+{
+    queue->busy_since = clock_nanoseconds();
+    queue->recorded_busy_since = replay->recorded_ns;
+}
+
+/* The first gate that the queue's next work lies behind takes over its event. */
+static bool stop_at_gates(struct replay *replay, struct stream_queue *queue)
+{
+    struct gate *gate = NULL;
+    for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
+        bool is_behind = gate->queue == queue
+                      || (uintptr_t)map_get(&queue->follows, (uintptr_t)gate->queue) >= gate->work;
+        if (!is_behind || map_get(&gate->before, (uintptr_t)queue))
+            continue;
+        struct work_mark *mark =
+            map_at(&gate->before, (uintptr_t)queue, sizeof *mark, replay->error);
+        if (!mark)
+            return false;
+        *mark = (struct work_mark){queue->event, queue->event ? queue->sent : 0};
+        queue->event = NULL;
+    }
+    return true;
+}
+
 /* Its event tells when it has ended, with no question to a stream that may have begun a capture. */
 static bool mark(struct replay *replay, struct stream_queue *queue, uint64_t recorded)
 {
     void *stream = NULL;
-    if (queue->ended == queue->sent) {
-        queue->busy_since = clock_nanoseconds();
-        queue->recorded_busy_since = replay->recorded_ns;
-    }
-    return (queue->event
+    if (queue->ended == queue->sent)
+        begin_patience(replay, queue);
+    return stop_at_gates(replay, queue)
+        && (queue->event
             || must(replay->error, cuEventCreate, &queue->event, CU_EVENT_DISABLE_TIMING))
         && stream_for(recorded, &stream, replay->error)
         && must(replay->error, cuEventRecord, queue->event, stream);
@@ -148,9 +183,10 @@ static bool mark(struct replay *replay, struct stream_queue *queue, uint64_t rec
 bool order_add_work(struct replay *replay, uint64_t stream, uint64_t launches)
 {
     struct stream_queue *queue = queue_of(replay, stream);
+    if (queue)
+        follow_legacy_rule(queue);
     if (!queue || (replay->index->has_host_changes && !mark(replay, queue, stream)))
         return false;
-    follow_legacy_rule(queue);
     if (!queue->listed)
         LIST_INSERT_HEAD(&order.active, queue, link);
     queue->listed = true;
@@ -264,55 +300,70 @@ void order_end_context(const struct replay_context *context)
     }
 }
 
-/* Replay's work is to be at least as far as the recorded work was, at any speed near this GPU's. */
-static void let_end(const struct replay *replay, struct stream_queue *queue, bool patient)
+/* Replay's work is to be at least as far as the recorded work was, at any speed near this GPU's.
+ * That had not begun what lay behind a gate. */
+static void let_end(const struct replay *replay, struct stream_queue *queue)
 {
+    struct work_mark mark = {queue->event, queue->sent};
+    const struct gate *gate = NULL;
+    for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
+        const struct work_mark *before = map_get(&gate->before, (uintptr_t)queue);
+        mark = before && before->work < mark.work ? *before : mark;
+    }
     uint64_t deadline = queue->busy_since + PATIENCE_NS
                       + PATIENCE_FACTOR * (replay->recorded_ns - queue->recorded_busy_since);
     deadline = larger(deadline, queue->renewed + RENEWED_PATIENCE_NS);
-    while (drive(cuEventQuery, queue->event) == CUDA_ERROR_NOT_READY) {
-        if (!patient || (queue == order.last_queue && host_node_is_held())
-            || clock_nanoseconds() > deadline)
+    while (mark.event && drive(cuEventQuery, mark.event) == CUDA_ERROR_NOT_READY) {
+        if ((queue == order.last_queue && host_node_is_held()) || clock_nanoseconds() > deadline)
             return;
         sched_yield();
     }
-    queue->ended = queue->sent;
+    queue->ended = larger(queue->ended, mark.work);
 }
 
 bool play_gate(struct replay *replay, const struct record *record)
 {
-    if (!order.last_queue || !record->value)
-        return recording_damaged(replay->error, "a gate follows no work");
-    struct queued_work *gate = map_at(&order.gates, record->value, sizeof *gate, replay->error);
+    if (!record->gate.id || map_get(&order.gates, record->gate.id))
+        return recording_damaged(replay->error, "a gate comes twice");
+    struct stream_queue *queue = queue_of(replay, record->gate.stream);
+    struct gate *gate =
+        queue ? map_at(&order.gates, record->gate.id, sizeof *gate, replay->error) : NULL;
     if (gate)
-        *gate = (struct queued_work){order.last_queue, order.last_queue->sent, true};
+        *gate = (struct gate){queue, order.sent + 1, {0}};
     return gate != NULL;
 }
 
-/* The recorded work had not begun, so replay's need not have. */
-static bool is_behind_gate(const struct stream_queue *queue)
+static void gate_free(void *gate)
 {
-    const struct queued_work *gate = NULL;
-    for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
-        if (gate->queue == queue
-            || (uintptr_t)map_get(&queue->follows, (uintptr_t)gate->queue) >= gate->work)
-            return true;
-    }
-    return false;
+    map_clear(&((struct gate *)gate)->before, free);
+    free(gate);
 }
 
 bool play_gate_passed(struct replay *replay, const struct record *record)
 {
+    struct gate *gate = map_get(&order.gates, record->gate.id);
+    const struct work_mark *mark = NULL;
+    uintptr_t key = 0;
+    if (!gate)
+        return recording_damaged(replay->error, "a gate is passed that is not there");
+    for (size_t cursor = 0; (mark = map_next(&gate->before, &cursor, &key));) {
+        struct stream_queue *queue = (void *)key;
+        begin_patience(replay, queue);
+        if (mark->event && queue->context)
+            drive(cuEventDestroy_v2, mark->event);
+    }
+    map_put(&order.gates, record->gate.id, NULL);
+    gate_free(gate);
+    return true;
+}
+
+void order_renew_patience(void)
+{
     struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
-        if (is_behind_gate(queue)) {
-            queue->busy_since = clock_nanoseconds();
-            queue->recorded_busy_since = replay->recorded_ns;
-        }
+        if (queue->ended < queue->sent)
+            queue->renewed = clock_nanoseconds();
     }
-    free(map_get(&order.gates, record->value));
-    map_put(&order.gates, record->value, NULL);
-    return true;
 }
 
 uint32_t order_settle(const struct replay *replay)
@@ -321,7 +372,7 @@ uint32_t order_settle(const struct replay *replay)
     struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->event && queue->ended < queue->sent)
-            let_end(replay, queue, !is_behind_gate(queue));
+            let_end(replay, queue);
     }
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->seen < queue->sent)
@@ -333,15 +384,6 @@ uint32_t order_settle(const struct replay *replay)
         return 0;
     order.suspects.items[order.suspects.count - 1].is_last = true;
     return (uint32_t)first + 1;
-}
-
-void order_renew_patience(void)
-{
-    struct stream_queue *queue = NULL;
-    LIST_FOREACH (queue, &order.active, link) {
-        if (queue->ended < queue->sent)
-            queue->renewed = clock_nanoseconds();
-    }
 }
 
 void order_drop_writer(uint32_t writer)
@@ -397,7 +439,7 @@ void order_clear(void)
     array_free(&order.all);
     array_free(&order.suspects);
     map_clear(&order.events, clock_delete);
-    map_clear(&order.gates, free);
+    map_clear(&order.gates, gate_free);
     map_free(&order.queues);
     map_free(&order.last_wait);
     memset(&order, 0, sizeof order);

@@ -98,7 +98,7 @@ enum record_type {
     RECORD_HOST_CHANGE,  /* what such memory holds now, whoever wrote it */
     RECORD_HOST_CHECK,   /* after a wait: all of its changes are in, and the program may read it */
     RECORD_SHARED_VARIABLE,
-    RECORD_GATE,        /* the last work waits for a word of host memory */
+    RECORD_GATE,        /* the next work waits for a word of host memory */
     RECORD_GATE_PASSED, /* with the same number */
     RECORD_ZERO_WRITE,  /* bytes: the address and size of each range that is set to zeros */
     RECORD_ZERO_READ,   /* and of each that must hold them */
@@ -215,6 +215,10 @@ struct record_graph_launch {
     uint64_t graph, stream, flags;
 };
 
+struct record_gate {
+    uint64_t id, stream;
+};
+
 struct record_callback {
     uint64_t stream;
     uint64_t node; /* its number, if it was captured */
@@ -252,6 +256,7 @@ struct record {
         struct record_launch launch;
         struct record_graph_launch graph_launch;
         struct record_callback callback;
+        struct record_gate gate;
         struct record_call call;
     };
     const char *bytes; /* aligned to a word */

@@ -281,9 +281,12 @@ void described_exit(struct recorded_call *current)
         };
         emit(RECORD_ALLOCATE, &range, sizeof range, NULL, 0);
     }
+    struct record_gate gate = {current->is_gate ? recorder_new_id() : 0, current->stream};
+    if (gate.id)
+        emit(RECORD_GATE, &gate, sizeof gate, NULL, 0);
     emit_call(current, call->function);
-    if (current->is_gate)
-        scans_behind_gate(current);
+    if (gate.id)
+        scans_behind_gate(current, gate.id);
     if (!accesses_memory(call->function))
         return;
     scans_after_work(current);

@@ -157,6 +157,7 @@ static bool needs_context(enum record_type type)
     case RECORD_WAIT:
     case RECORD_CALLBACK:
     case RECORD_CALL:
+    case RECORD_GATE:
         return true;
     default:
         return false;

@@ -126,7 +126,7 @@ void scans_after_likely_wait(struct recorded_call *current);
 void scans_after_other_wait(bool certain);
 
 /* After a call that has a stream wait for a word of host memory. */
-void scans_behind_gate(const struct recorded_call *current);
+void scans_behind_gate(const struct recorded_call *current, uint64_t id);
 
 /* Whether a stream may still wait so. The host can then write what its work will read. */
 bool scans_have_gates(void);

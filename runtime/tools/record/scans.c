@@ -215,10 +215,8 @@ static void pass_gate(void *id)
 
 /* Any thread may open the gate at any time. A callback right behind it sees what the host has
  * written by then, and nothing of the work that follows. */
-void scans_behind_gate(const struct recorded_call *current)
+void scans_behind_gate(const struct recorded_call *current, uint64_t id)
 {
-    uint64_t id = recorder_new_id();
-    emit_value(RECORD_GATE, id);
     work.gates++;
     if (unlocked(cuda.cuLaunchHostFunc(stream_handle(current->stream), pass_gate, (void *)id))
         != 0) {
