@@ -25,6 +25,8 @@ struct stream_queue {
     uint64_t ended;
     uint64_t seen; /* this much had ended when that memory was last read */
     struct launch_span launches;
+    size_t marks; /* that gates hold */
+    struct ARRAY(void *) marked_events;
 
     void *event;                                       /* behind its last work */
     uint64_t busy_since, recorded_busy_since, renewed; /* nanoseconds */
@@ -148,10 +150,11 @@ static void begin_patience(const struct replay *replay, struct stream_queue *que
     queue->recorded_busy_since = replay->recorded_ns;
 }
 
-/* The first gate that the queue's next work lies behind takes over its event. */
+/* The gates that the queue's next work is the first to lie behind take over its event. */
 static bool stop_at_gates(struct replay *replay, struct stream_queue *queue)
 {
     struct gate *gate = NULL;
+    size_t marks = queue->marks;
     for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
         bool is_behind = gate->queue == queue
                       || (uintptr_t)map_get(&queue->follows, (uintptr_t)gate->queue) >= gate->work;
@@ -162,6 +165,10 @@ static bool stop_at_gates(struct replay *replay, struct stream_queue *queue)
         if (!mark)
             return false;
         *mark = (struct work_mark){queue->event, queue->event ? queue->sent : 0};
+        queue->marks++;
+    }
+    if (queue->marks > marks && queue->event) {
+        array_push(&queue->marked_events, queue->event);
         queue->event = NULL;
     }
     return true;
@@ -342,15 +349,17 @@ static void gate_free(void *gate)
 bool play_gate_passed(struct replay *replay, const struct record *record)
 {
     struct gate *gate = map_get(&order.gates, record->gate.id);
-    const struct work_mark *mark = NULL;
     uintptr_t key = 0;
     if (!gate)
         return recording_damaged(replay->error, "a gate is passed that is not there");
-    for (size_t cursor = 0; (mark = map_next(&gate->before, &cursor, &key));) {
+    for (size_t cursor = 0; map_next(&gate->before, &cursor, &key);) {
         struct stream_queue *queue = (void *)key;
         begin_patience(replay, queue);
-        if (mark->event && queue->context)
-            drive(cuEventDestroy_v2, mark->event);
+        if (--queue->marks > 0 || !queue->context)
+            continue;
+        ARRAY_EACH (event, &queue->marked_events)
+            drive(cuEventDestroy_v2, *event);
+        array_clear(&queue->marked_events);
     }
     map_put(&order.gates, record->gate.id, NULL);
     gate_free(gate);
@@ -434,6 +443,7 @@ void order_clear(void)
 {
     ARRAY_EACH (queue, &order.all) {
         map_free(&(*queue)->follows);
+        array_free(&(*queue)->marked_events);
         free(*queue);
     }
     array_free(&order.all);
