@@ -1,8 +1,8 @@
 add_library(cupatch_replayer STATIC
-  addresses.c bounds.c calls.c compare.c contexts.c copies.c driver.c
-  handles.c host_visible.c index.c launches.c list.c load_plan.c memory.c modules.c number_types.c order.c
-  preload.c replacement.c replacement_plan.c replay.c report.c shared_variables.c staging.c timing.c
-  waits.c watchdog.c zeros.c
+  addresses.c bounds.c calls.c compare.c contexts.c copies.c driver.c handles.c host_visible.c
+  index.c launches.c list.c load_plan.c memory.c modules.c number_types.c order.c pace.c preload.c
+  replacement.c replacement_plan.c replay.c report.c report_json.c report_text.c
+  shared_variables.c staging.c timing.c waits.c watchdog.c zeros.c
   extract/contents.c extract/file.c extract/heap.c extract/launch.c extract/output.c
   extract/textures.c extract/verdict.c)
 target_include_directories(cupatch_replayer PUBLIC ..)

@@ -1,36 +1,9 @@
 #include "replay/order.h"
 
-#include <sched.h>
 #include <string.h>
 
 #include "base/clock.h"
-
-/* Work that is slower than this is taken to be waiting for something that comes later. */
-#define PATIENCE_NS 250000000U
-#define PATIENCE_FACTOR 3
-#define RENEWED_PATIENCE_NS 20000000U
-
-/* Pieces of work are numbered from 1. A clock maps each queue to the last of them that it follows.
- */
-struct stream_queue {
-    LIST_ENTRY(stream_queue) link; /* while it has work that is not proven, or not seen */
-    bool listed;
-    struct replay_context *context; /* NULL once that has ended */
-    bool is_legacy, is_blocking;
-    struct map follows;
-
-    uint64_t sent, last_kernel;
-    uint64_t waited; /* the replayer has waited for this much */
-    uint64_t proven; /* and so had the program, when host-visible memory was last checked */
-    uint64_t ended;
-    uint64_t seen; /* this much had ended when that memory was last read */
-    struct launch_span launches;
-    size_t marks; /* that gates hold */
-    struct ARRAY(void *) marked_events;
-
-    void *event;                                       /* behind its last work */
-    uint64_t busy_since, recorded_busy_since, renewed; /* nanoseconds */
-};
+#include "replay/pace.h"
 
 /* A piece of work. In a list of those that may have written, the last is marked. */
 struct queued_work {
@@ -39,25 +12,12 @@ struct queued_work {
     bool is_last;
 };
 
-/* An event behind a queue's work of that number. It is NULL if none came before. */
-struct work_mark {
-    void *event;
-    uint64_t work;
-};
-
-struct gate {
-    struct stream_queue *queue;
-    uint64_t work;
-    struct map before; /* for each queue with work behind it, a mark of what comes before that */
-};
-
 static struct {
     struct map queues, events; /* by their recorded handles */
     struct ARRAY(struct stream_queue *) all;
     LIST_HEAD(, stream_queue) active;
     struct ARRAY(struct queued_work) suspects;
     struct map last_wait;
-    struct map gates; /* by number, until the recorded work has passed them */
     struct stream_queue *last_queue;
     uint64_t sent;
     bool has_blocking;
@@ -144,55 +104,12 @@ static void prune(void)
     }
 }
 
-static void begin_patience(const struct replay *replay, struct stream_queue *queue)
-{
-    queue->busy_since = clock_nanoseconds();
-    queue->recorded_busy_since = replay->recorded_ns;
-}
-
-/* The gates that the queue's next work is the first to lie behind take over its event. */
-static bool stop_at_gates(struct replay *replay, struct stream_queue *queue)
-{
-    struct gate *gate = NULL;
-    size_t marks = queue->marks;
-    for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
-        bool is_behind = gate->queue == queue
-                      || (uintptr_t)map_get(&queue->follows, (uintptr_t)gate->queue) >= gate->work;
-        if (!is_behind || map_get(&gate->before, (uintptr_t)queue))
-            continue;
-        struct work_mark *mark =
-            map_at(&gate->before, (uintptr_t)queue, sizeof *mark, replay->error);
-        if (!mark)
-            return false;
-        *mark = (struct work_mark){queue->event, queue->event ? queue->sent : 0};
-        queue->marks++;
-    }
-    if (queue->marks > marks && queue->event) {
-        array_push(&queue->marked_events, queue->event);
-        queue->event = NULL;
-    }
-    return true;
-}
-
-/* Its event tells when it has ended, with no question to a stream that may have begun a capture. */
-static bool mark(struct replay *replay, struct stream_queue *queue, uint64_t recorded)
-{
-    void *stream = NULL;
-    if (queue->ended == queue->sent)
-        begin_patience(replay, queue);
-    return stop_at_gates(replay, queue)
-        && (queue->event
-            || must(replay->error, cuEventCreate, &queue->event, CU_EVENT_DISABLE_TIMING))
-        && stream_for(recorded, &stream, replay->error)
-        && must(replay->error, cuEventRecord, queue->event, stream);
-}
-
 bool order_add_work(struct replay *replay, uint64_t stream, uint64_t launches)
 {
     struct stream_queue *queue = queue_of(replay, stream);
     if (queue)
         follow_legacy_rule(queue);
-    if (!queue || (replay->index->has_host_changes && !mark(replay, queue, stream)))
+    if (!queue || (replay->index->has_host_changes && !pace_mark(replay, queue, stream)))
         return false;
     if (!queue->listed)
         LIST_INSERT_HEAD(&order.active, queue, link);
@@ -244,11 +161,6 @@ void order_forget_event(uint64_t event)
 void order_forget_stream(uint64_t stream)
 {
     map_put(&order.queues, stream_key(stream), NULL);
-}
-
-static uint64_t larger(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
 }
 
 void order_prove(void)
@@ -307,63 +219,10 @@ void order_end_context(const struct replay_context *context)
     }
 }
 
-/* Replay's work is to be at least as far as the recorded work was, at any speed near this GPU's.
- * That had not begun what lay behind a gate. */
-static void let_end(const struct replay *replay, struct stream_queue *queue)
-{
-    struct work_mark mark = {queue->event, queue->sent};
-    const struct gate *gate = NULL;
-    for (size_t cursor = 0; (gate = map_next(&order.gates, &cursor, NULL));) {
-        const struct work_mark *before = map_get(&gate->before, (uintptr_t)queue);
-        mark = before && before->work < mark.work ? *before : mark;
-    }
-    uint64_t deadline = queue->busy_since + PATIENCE_NS
-                      + PATIENCE_FACTOR * (replay->recorded_ns - queue->recorded_busy_since);
-    deadline = larger(deadline, queue->renewed + RENEWED_PATIENCE_NS);
-    while (mark.event && drive(cuEventQuery, mark.event) == CUDA_ERROR_NOT_READY) {
-        if ((queue == order.last_queue && host_node_is_held()) || clock_nanoseconds() > deadline)
-            return;
-        sched_yield();
-    }
-    queue->ended = larger(queue->ended, mark.work);
-}
-
 bool play_gate(struct replay *replay, const struct record *record)
 {
-    if (!record->gate.id || map_get(&order.gates, record->gate.id))
-        return recording_damaged(replay->error, "a gate comes twice");
     struct stream_queue *queue = queue_of(replay, record->gate.stream);
-    struct gate *gate =
-        queue ? map_at(&order.gates, record->gate.id, sizeof *gate, replay->error) : NULL;
-    if (gate)
-        *gate = (struct gate){queue, order.sent + 1, {0}};
-    return gate != NULL;
-}
-
-static void gate_free(void *gate)
-{
-    map_clear(&((struct gate *)gate)->before, free);
-    free(gate);
-}
-
-bool play_gate_passed(struct replay *replay, const struct record *record)
-{
-    struct gate *gate = map_get(&order.gates, record->gate.id);
-    uintptr_t key = 0;
-    if (!gate)
-        return recording_damaged(replay->error, "a gate is passed that is not there");
-    for (size_t cursor = 0; map_next(&gate->before, &cursor, &key);) {
-        struct stream_queue *queue = (void *)key;
-        begin_patience(replay, queue);
-        if (--queue->marks > 0 || !queue->context)
-            continue;
-        ARRAY_EACH (event, &queue->marked_events)
-            drive(cuEventDestroy_v2, *event);
-        array_clear(&queue->marked_events);
-    }
-    map_put(&order.gates, record->gate.id, NULL);
-    gate_free(gate);
-    return true;
+    return queue && pace_add_gate(replay, record->gate.id, queue, order.sent + 1);
 }
 
 void order_renew_patience(void)
@@ -381,7 +240,7 @@ uint32_t order_settle(const struct replay *replay)
     struct stream_queue *queue = NULL;
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->event && queue->ended < queue->sent)
-            let_end(replay, queue);
+            pace_let_end(replay, queue, queue == order.last_queue);
     }
     LIST_FOREACH (queue, &order.active, link) {
         if (queue->seen < queue->sent)
@@ -449,7 +308,7 @@ void order_clear(void)
     array_free(&order.all);
     array_free(&order.suspects);
     map_clear(&order.events, clock_delete);
-    map_clear(&order.gates, gate_free);
+    pace_clear();
     map_free(&order.queues);
     map_free(&order.last_wait);
     memset(&order, 0, sizeof order);

@@ -19,4 +19,26 @@ bool is_reproduced(const struct replay_report *report);
 void report_text(struct buffer *out, const struct replay_report *report);
 void report_json(struct buffer *out, const struct replay_report *report);
 
+/* ---- What those two share ---- */
+
+#define GRAPHS "(graphs)"
+
+struct kernel_times ARRAY(struct kernel_time);
+
+bool is_unjudged(const struct replay_outcome *outcome);
+
+/* Changes of host-visible memory that the recorded kernels make, and those of --kernel do not. */
+uint64_t unwritten_bytes(const struct replay_report *report);
+
+/* A hash cannot be held to a tolerance. */
+bool unchecked_writes_differ(const struct replay_report *report);
+
+/* The longest first. */
+struct kernel_times sorted_times(const struct replay_outcome *outcome);
+
+/* The mean time of the recorded kernel, for a row that may hold a replaced one; else 0. */
+uint64_t recorded_mean(const struct replay_report *report, const struct kernel_time *row);
+
+uint64_t first_recent(const struct launch_history *history);
+
 #endif
