@@ -310,8 +310,11 @@ static bool note_order(struct replay *replay, const struct cupatch_function *fun
     uint64_t stream = index == NO_PARAMETER ? 0 : arguments[index];
     uint64_t event = event_among(function, arguments);
     bool of_event = has_trait(function, TRAIT_OF_EVENT);
-    if (meaning == MEANING_WAITS_FOR_VALUE)
-        host_visible_note_gate(arguments[1], function->parameters[2].type->size);
+    if (meaning == MEANING_WAITS_FOR_VALUE
+        && !host_visible_note_gate(
+            replay, (struct range){arguments[1], function->parameters[2].type->size}))
+        return false;
+    replay->next_gate = 0;
     if (meaning == MEANING_DESTROYS_STREAM)
         order_forget_stream(arguments[0]);
     else if (meaning == MEANING_WAITS)

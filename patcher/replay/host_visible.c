@@ -17,8 +17,10 @@ struct host_visible_range {
     size_t written;    /* how many are not 0 */
 };
 
-/* The words that streams wait for. They are written last, after what the work behind them reads. */
-static struct map gates;
+/* The words that streams wait for. Each is written when the recorded stream had passed it, and so
+ * after what the work behind it reads. */
+static struct map gates;       /* how many streams wait for each */
+static struct map gate_ranges; /* by the gates' numbers */
 static struct ARRAY(struct gate_word {
     struct host_visible_range *range;
     size_t index;
@@ -66,6 +68,7 @@ void host_visible_clear(struct replay *replay)
 {
     map_clear(&replay->host_visible, range_free);
     map_free(&gates);
+    map_clear(&gate_ranges, free);
     array_free(&opening);
 }
 
@@ -218,22 +221,38 @@ static bool take_change(struct replay *replay, struct host_visible_range *each,
     return write_words(replay, each, first, end);
 }
 
-void host_visible_note_gate(uint64_t address, size_t size)
+static void count_gate(struct range word, intptr_t more)
 {
-    map_put(&gates, address, &gates);
-    if (size > WORD)
-        map_put(&gates, address + WORD, &gates);
+    for (uint64_t at = word.address; at - word.address < word.size; at += WORD)
+        map_put(&gates, at, (void *)((intptr_t)map_get(&gates, at) + more));
 }
 
-bool host_visible_open_gates(struct replay *replay)
+bool host_visible_note_gate(struct replay *replay, struct range word)
 {
-    ARRAY_EACH (word, &opening) {
-        word->range->replayed[word->index] = word->range->recorded[word->index];
-        if (!write_words(replay, word->range, word->index, word->index + 1))
+    uint64_t id = replay->next_gate;
+    struct range *kept = id ? map_at(&gate_ranges, id, sizeof *kept, replay->error) : NULL;
+    if (kept)
+        count_gate(*kept = word, 1);
+    return kept || !id;
+}
+
+bool host_visible_open_gate(struct replay *replay, uint64_t id)
+{
+    struct range *gate = map_get(&gate_ranges, id);
+    for (size_t i = opening.count; i-- > 0;) {
+        struct gate_word word = opening.items[i];
+        uint64_t address = word.range->range.address - word.range->lead + word.index * WORD;
+        if (id && (!gate || address - gate->address >= gate->size))
+            continue;
+        word.range->replayed[word.index] = word.range->recorded[word.index];
+        opening.items[i] = opening.items[--opening.count];
+        if (!write_words(replay, word.range, word.index, word.index + 1))
             return false;
     }
-    array_clear(&opening);
-    return true;
+    if (gate)
+        count_gate(*gate, -1);
+    free(gate);
+    return !gate || map_put(&gate_ranges, id, NULL);
 }
 
 bool play_host_change(struct replay *replay, const struct record *record)
@@ -306,6 +325,10 @@ bool play_host_hidden(struct replay *replay, const struct record *record)
     struct host_visible_range *each = holder_of(replay, record);
     if (!each)
         return false;
+    for (size_t i = opening.count; i-- > 0;) {
+        if (opening.items[i].range == each)
+            opening.items[i] = opening.items[--opening.count];
+    }
     count_unchecked(replay, each);
     map_put(&replay->host_visible, record->host.range, NULL);
     replay->host_visible_count--;

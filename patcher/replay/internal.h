@@ -129,6 +129,7 @@ struct replay {
     struct error load_error;
     struct map host_visible; /* ranges, by their numbers */
     size_t host_visible_count;
+    uint64_t next_gate;
     unsigned architecture;
     uint64_t different;  /* readbacks */
     struct buffer data;  /* of the record in hand */
@@ -419,11 +420,11 @@ bool host_node_is_held(void);
 record_handler play_host_visible, play_host_hidden, play_host_write, play_host_change,
     play_host_check;
 
-/* For a word that a stream waits for. */
-void host_visible_note_gate(uint64_t address, size_t size);
+/* For a word that a stream waits for. It is a gate if a GATE record came before. */
+bool host_visible_note_gate(struct replay *replay, struct range word);
 
-/* After a run of HOST_CHANGE records. */
-bool host_visible_open_gates(struct replay *replay);
+/* Makes the host's writes to that gate's word; with 0, to that of each. */
+bool host_visible_open_gate(struct replay *replay, uint64_t id);
 
 /* After any work that may write such memory. */
 bool host_visible_after_work(struct replay *replay);

@@ -222,6 +222,7 @@ void order_end_context(const struct replay_context *context)
 bool play_gate(struct replay *replay, const struct record *record)
 {
     struct stream_queue *queue = queue_of(replay, record->gate.stream);
+    replay->next_gate = record->gate.id;
     return queue && pace_add_gate(replay, record->gate.id, queue, order.sent + 1);
 }
 

@@ -120,7 +120,7 @@ bool play_gate_passed(struct replay *replay, const struct record *record)
     }
     map_put(&gates, record->gate.id, NULL);
     gate_free(gate);
-    return true;
+    return host_visible_open_gate(replay, record->gate.id);
 }
 
 void pace_clear(void)

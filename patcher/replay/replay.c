@@ -106,7 +106,6 @@ static bool play(struct replay *replay, const struct record *record)
     bool needs_context = record->type != RECORD_CONTEXT && record->type != RECORD_TIME;
     watchdog_expect(replay, record->type);
     return (replay->context || !needs_context || context_use(replay, 0))
-        && (!needs_context || record->type == RECORD_HOST_CHANGE || host_visible_open_gates(replay))
         && handlers[record->type](replay, record)
         && (!replay->extract || extract_follow(replay, record)) && preload(replay);
 }
@@ -115,7 +114,7 @@ static bool finish(struct replay *replay)
 {
     struct replay_context *context = NULL;
     watchdog_expect(replay, RECORD_WAIT);
-    if (!host_visible_open_gates(replay) || !contexts_synchronize(replay))
+    if (!host_visible_open_gate(replay, 0) || !contexts_synchronize(replay))
         return false;
     order_wait(replay, RECORD_ALL_CONTEXTS);
     if (replay->host_visible_count > 0 && !(context_use(replay, 0) && host_visible_finish(replay)))

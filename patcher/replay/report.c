@@ -17,8 +17,8 @@ bool unchecked_writes_differ(const struct replay_report *report)
 {
     const struct unchecked_writes *own = &report->outcome->unchecked;
     const struct unchecked_writes *old = report->baseline ? &report->baseline->unchecked : own;
-    return !own->is_partial && !old->is_partial
-        && (report->has_tolerance ? own->bytes != old->bytes : own->hash != old->hash);
+    bool by_value = !report->has_tolerance && !own->is_partial && !old->is_partial;
+    return by_value ? own->hash != old->hash : own->bytes > old->bytes;
 }
 
 /* Only a replay can count the others. */

@@ -84,7 +84,9 @@ def _replay(stage, trial, *words, differs=False):
     except subprocess.TimeoutExpired as error:
         raise BrokenPropertyError(f"{stage} hangs", trial, "") from error
     result = json.loads(done.stdout) if done.returncode in (0, 1) else {}
-    verdict = done.returncode, result.get("complete"), bool(result.get("different"))
+    # A write that no wait makes due is held against that of the recorded kernel.
+    found = result.get("different") or (done.returncode == 1 and result.get("unchecked_bytes"))
+    verdict = done.returncode, result.get("complete"), bool(found)
     if verdict != (int(differs), True, differs):
         result.pop("kernels", None)
         raise BrokenPropertyError(

@@ -134,10 +134,13 @@ void streams_note_call(struct recorded_call *current)
 {
     const struct cupatch_function *function = current->call->function;
     bool of_default = stream_handle(current->stream) <= CU_STREAM_PER_THREAD;
-    if (is_green(current->context)
-        && (meaning_of(function) == MEANING_DESTROYS_STREAM
-                ? current->captured || !stream_is_idle(current->stream)
-                : of_default && work_kind_of(function)))
+    if (!is_green(current->context))
+        return;
+    if (meaning_of(function) != MEANING_DESTROYS_STREAM)
+        green_work_is_hidden |= of_default && work_kind_of(function);
+    else if (!current->captured && stream_is_idle(current->stream))
+        emit_value(RECORD_WAIT, current->stream);
+    else
         green_work_is_hidden = true;
 }
 
