@@ -260,10 +260,16 @@ void order_drop_writer(uint32_t writer)
     order.suspects.count = writer - 1;
 }
 
+static bool leads_to_last(const struct queued_work *work)
+{
+    return work->queue == order.last_queue
+        || (uintptr_t)map_get(&order.last_queue->follows, (uintptr_t)work->queue) >= work->work;
+}
+
 bool order_has_ended(uint32_t writer, bool at_host_node)
 {
     for (const struct queued_work *each = &order.suspects.items[writer - 1];; each++) {
-        if (each->work > each->queue->proven && !(at_host_node && each->queue == order.last_queue))
+        if (each->work > each->queue->proven && !(at_host_node && leads_to_last(each)))
             return false;
         if (each->is_last)
             return true;

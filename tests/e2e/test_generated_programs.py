@@ -1,5 +1,7 @@
 """Random programs with no races replay equal, and differ when one kernel is changed."""
 
+import sys
+
 import pytest
 
 from support import patch, run
@@ -9,6 +11,15 @@ pytestmark = pytest.mark.toolkit
 
 LAGS = ["", "5", "late"]
 SEEDS = 12
+RARE = [
+    (38, "5"),  # a load in one context while another waits at a gate
+    (44, "5"),  # a host node that was launched before any memory was shared
+    (90, "late"),  # a green context's wait for a stream that is gone
+    (95, "late"),  # a result that is freed while a gate is open
+    (199, "late"),  # a green context's wait beside a gate
+    (257, "3"),  # two gates in one stream
+    (969, "late"),  # a host node that overwrites another stream's result
+]
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +36,11 @@ def plain_run(trial, *options, status=0, **env):
 )
 def test_a_program_replays_equal_unless_a_kernel_is_wrong(seed, lag, patched, tmp_path):
     assert_holds(Trial(seed, lag), patched, tmp_path)
+
+
+@pytest.mark.parametrize(("seed", "lag"), RARE)
+def test_a_program_with_a_rare_order_holds_too(seed, lag, patched, tmp_path):
+    assert_holds(Trial(seed, lag, changes=sys.maxsize), patched, tmp_path)
 
 
 def test_a_seed_gives_one_correct_program_however_work_lags():
