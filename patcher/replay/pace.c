@@ -15,7 +15,7 @@ struct work_mark {
     uint64_t work;
 };
 
-struct gate {
+struct stream_gate {
     struct stream_queue *queue;
     uint64_t work;
     struct map before; /* for each queue with work behind it, a mark of what comes before that */
@@ -32,7 +32,7 @@ static void begin_patience(const struct replay *replay, struct stream_queue *que
 /* The gates that the queue's next work is the first to lie behind take over its event. */
 static bool stop_at_gates(struct replay *replay, struct stream_queue *queue)
 {
-    struct gate *gate = NULL;
+    struct stream_gate *gate = NULL;
     size_t marks = queue->marks;
     for (size_t cursor = 0; (gate = map_next(&gates, &cursor, NULL));) {
         bool is_behind = gate->queue == queue
@@ -71,7 +71,7 @@ bool pace_mark(struct replay *replay, struct stream_queue *queue, uint64_t recor
 void pace_let_end(const struct replay *replay, struct stream_queue *queue, bool is_last)
 {
     struct work_mark mark = {queue->event, queue->sent};
-    const struct gate *gate = NULL;
+    const struct stream_gate *gate = NULL;
     for (size_t cursor = 0; (gate = map_next(&gates, &cursor, NULL));) {
         const struct work_mark *before = map_get(&gate->before, (uintptr_t)queue);
         mark = before && before->work < mark.work ? *before : mark;
@@ -91,21 +91,21 @@ bool pace_add_gate(struct replay *replay, uint64_t id, struct stream_queue *queu
 {
     if (!id || map_get(&gates, id))
         return recording_damaged(replay->error, "a gate comes twice");
-    struct gate *gate = map_at(&gates, id, sizeof *gate, replay->error);
+    struct stream_gate *gate = map_at(&gates, id, sizeof *gate, replay->error);
     if (gate)
-        *gate = (struct gate){queue, work, {0}};
+        *gate = (struct stream_gate){queue, work, {0}};
     return gate != NULL;
 }
 
 static void gate_free(void *gate)
 {
-    map_clear(&((struct gate *)gate)->before, free);
+    map_clear(&((struct stream_gate *)gate)->before, free);
     free(gate);
 }
 
 bool play_gate_passed(struct replay *replay, const struct record *record)
 {
-    struct gate *gate = map_get(&gates, record->gate.id);
+    struct stream_gate *gate = map_get(&gates, record->gate.id);
     uintptr_t key = 0;
     if (!gate)
         return recording_damaged(replay->error, "a gate is passed that is not there");
