@@ -296,9 +296,7 @@ static uint64_t event_among(const struct cupatch_function *function, const uint6
 
 static bool is_captured(const struct replay *replay, uint64_t stream)
 {
-    int status = 0;
-    return stream && contexts_capture(replay)
-        && drive(cuStreamIsCapturing, handle_find("CUstream", stream), &status) == 0 && status;
+    return stream && contexts_capture(replay) && stream_captures(handle_find("CUstream", stream));
 }
 
 /* Tells order.c what the call has sent, or waited for. */

@@ -155,8 +155,7 @@ static bool read_back(struct replay *replay, const struct record_copy *recorded,
 /* A stream that captures would keep the pointer to the replayer's buffer. */
 static bool runs_now(struct replay *replay, void *stream)
 {
-    int status = 0;
-    return drive(cuStreamIsCapturing, stream, &status) != 0 || !status
+    return !stream_captures(stream)
         || recording_damaged(replay->error, "a copy of the host's data is captured");
 }
 

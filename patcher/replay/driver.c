@@ -65,6 +65,12 @@ bool driver_check(const char *what, int result, struct error *error)
     return error_set(error, "%s failed with %s", what, result_name((uint64_t)result));
 }
 
+bool stream_captures(void *stream)
+{
+    int status = 0;
+    return drive(cuStreamIsCapturing, stream, &status) == 0 && status;
+}
+
 int driver_take_fault(void)
 {
     int taken = fault;

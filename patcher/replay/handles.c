@@ -61,11 +61,6 @@ void *handle_find(const char *type, uint64_t recorded)
     return object ? object->actual : NULL;
 }
 
-bool handles_exist(const char *type)
-{
-    return map_next(&table_of(type)->by_recorded, &(size_t){0}, NULL) != NULL;
-}
-
 bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error *error)
 {
     struct handle_table *table = table_of(type);

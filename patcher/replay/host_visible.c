@@ -338,7 +338,7 @@ bool play_host_hidden(struct replay *replay, const struct record *record)
 
 bool host_visible_finish(struct replay *replay)
 {
-    if (replay->host_visible_count > 0 && !find_device_writes(replay))
+    if (!find_device_writes(replay))
         return false;
     struct host_visible_range *each = NULL;
     RANGES_EACH (each, replay)

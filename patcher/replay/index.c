@@ -122,10 +122,17 @@ static bool take_name(struct recording_index *index, const struct record *record
     return false;
 }
 
-static bool take_gap(struct recording_index *index, const char *text, size_t size)
+static void causes_free(struct causes *causes)
 {
-    char **gap = array_extend(&index->gaps, 1);
-    return gap && (*gap = strndup(text, size));
+    ARRAY_EACH (cause, causes)
+        free(*cause);
+    array_free(causes);
+}
+
+static bool take_cause(struct causes *causes, const char *text, size_t size)
+{
+    char **cause = array_extend(causes, 1);
+    return cause && (*cause = strndup(text, size));
 }
 
 static bool take_time(struct recording_index *index, uint64_t time)
@@ -174,7 +181,7 @@ static bool take(struct recording_index *index, const struct record *record)
 {
     switch (record->type) {
     case RECORD_GAP:
-        return take_gap(index, record->bytes, record->size);
+        return take_cause(&index->gaps, record->bytes, record->size);
     case RECORD_FAULT:
         index->fault = record->value;
         return record->value != 0;
@@ -214,10 +221,8 @@ static bool take(struct recording_index *index, const struct record *record)
         return is_range(record->data.place, record->data.size);
     case RECORD_TIME:
         return take_time(index, record->value);
-    case RECORD_ADDED_WAIT: {
-        char **cause = array_extend(&index->added_waits, 1);
-        return cause && (*cause = strndup(record->bytes, record->size));
-    }
+    case RECORD_ADDED_WAIT:
+        return take_cause(&index->added_waits, record->bytes, record->size);
     case RECORD_ZERO_WRITE:
     case RECORD_ZERO_READ:
         index->readbacks += record->type == RECORD_ZERO_READ;
@@ -243,7 +248,7 @@ bool index_build(struct recording_index *index, struct recording_reader *reader,
     if (reader->failed)
         return false;
     const char *unfinished = reader->is_live ? STILL_WRITTEN : UNFINISHED;
-    if (!reader->ended && !take_gap(index, unfinished, strlen(unfinished)))
+    if (!reader->ended && !take_cause(&index->gaps, unfinished, strlen(unfinished)))
         return error_set(error, "out of memory");
     merge(&index->reservations);
     recording_rewind(reader);
@@ -255,12 +260,8 @@ void index_free(struct recording_index *index)
     map_clear(&index->names, free);
     map_free(&index->kernel_names);
     array_free(&index->reservations);
-    ARRAY_EACH (gap, &index->gaps)
-        free(*gap);
-    array_free(&index->gaps);
-    ARRAY_EACH (cause, &index->added_waits)
-        free(*cause);
-    array_free(&index->added_waits);
+    causes_free(&index->gaps);
+    causes_free(&index->added_waits);
     ARRAY_EACH (load, &index->loads)
         free((void *)load->record.bytes);
     array_free(&index->loads);

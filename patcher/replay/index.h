@@ -14,6 +14,8 @@ struct range {
 
 struct ranges ARRAY(struct range);
 
+struct causes ARRAY(char *);
+
 /* A MODULE or KERNEL record, with its own bytes. */
 struct planned_load {
     struct record record;
@@ -27,8 +29,8 @@ struct recording_index {
     struct map names, kernel_names;
     struct ranges reservations; /* the addresses to ask the driver for: sorted, and apart */
     size_t merged;              /* how many of them there were when they were last sorted */
-    struct ARRAY(char *) gaps;  /* each reason why the recording is incomplete */
-    struct ARRAY(char *) added_waits;
+    struct causes gaps;         /* each reason why the recording is incomplete */
+    struct causes added_waits;
     struct planned_loads ARRAY(struct planned_load) loads;
     struct ARRAY(struct record_shared_variable) shared_variables;
     struct ARRAY(struct planned_load *) load_order;

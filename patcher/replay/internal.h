@@ -158,6 +158,9 @@ bool driver_open(struct error *error);
 /* As `drive`, for a recorded call, which has a word for each argument. */
 int driver_call(const struct cupatch_function *function, const uint64_t *arguments);
 
+/* Whether the driver says so. */
+bool stream_captures(void *stream);
+
 /* The first fault that any call reported since this was last asked; else 0. */
 int driver_take_fault(void);
 
@@ -207,7 +210,6 @@ void addresses_translate(void *bytes, size_t size);
 /* NULL if there is none. */
 void *handle_find(const char *type, uint64_t recorded);
 bool handle_bind(const char *type, uint64_t recorded, void *actual, struct error *error);
-bool handles_exist(const char *type);
 
 /* As handle_find, for a handle that must exist. `actual` is NULL only for a recorded 0. */
 bool handle_for(const char *type, uint64_t recorded, void **actual, struct error *error);

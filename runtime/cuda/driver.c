@@ -66,12 +66,17 @@ uint64_t driver_context_id(void *context)
     return cuda.cuCtxGetId(context, &id) == 0 ? id : 0;
 }
 
+int driver_attribute(int device, int attribute)
+{
+    int value = 0;
+    cuda.cuDeviceGetAttribute(&value, attribute, device);
+    return value;
+}
+
 unsigned driver_architecture(int device)
 {
-    int major = 0;
-    int minor = 0;
-    cuda.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
-    cuda.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    int major = driver_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    int minor = driver_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     return (unsigned)(major * 10 + minor);
 }
 

@@ -72,6 +72,9 @@ bool driver_error_is_fault(int status);
 /* Tells a context from an earlier one with the same handle; 0 if the driver cannot. */
 uint64_t driver_context_id(void *context);
 
+/* A CUdevice_attribute; 0 if the driver cannot tell. */
+int driver_attribute(int device, int attribute);
+
 /* 90 for sm_90; 0 if there is no such device. */
 unsigned driver_architecture(int device);
 

@@ -3,7 +3,7 @@
 
 static struct record_memory describe(const struct recorded_call *current, uint64_t address)
 {
-    bool ordered = parameter_with(current->call->function, ROLE_STREAM) != NO_PARAMETER;
+    bool ordered = takes_stream(current);
     return (struct record_memory){
         .address = address,
         .kind = current->captured ? MEMORY_GRAPH : (ordered ? MEMORY_POOL : MEMORY_DEVICE),
@@ -61,8 +61,7 @@ void free_enter(struct recorded_call *current)
     const struct allocation *allocation = allocation_at(address);
     struct region *region = host_visible_find(address);
     current->frees_region = region != NULL;
-    current->free_waits = allocation && allocation->context
-                       && parameter_with(current->call->function, ROLE_STREAM) == NO_PARAMETER;
+    current->free_waits = allocation && allocation->context && !takes_stream(current);
     if (current->free_waits) {
         file_use_context(current->context_name = context_named(allocation->context));
         current->stream = RECORD_ALL_STREAMS;
@@ -72,14 +71,19 @@ void free_enter(struct recorded_call *current)
         host_visible_mark_ending(region, NULL);
 }
 
+static void emit_wait_of_free(const struct recorded_call *current)
+{
+    emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
+    scans_after_wait(current, true);
+}
+
 /* Memory that is unregistered is still there, and the program may go on to read its results. */
 void allocation_ended(struct recorded_call *current, struct region *region)
 {
     if (current && current->busy && current->free_waits && region->kind == REGION_REGISTERED
         && region->scanned) {
         region->ending = 0;
-        emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
-        scans_after_wait(current, true);
+        emit_wait_of_free(current);
     }
     host_visible_remove(region);
 }
@@ -87,10 +91,8 @@ void allocation_ended(struct recorded_call *current, struct region *region)
 void free_exit(struct recorded_call *current)
 {
     struct record_memory memory = describe(current, number_argument(current->call, 0));
-    if (current->free_waits) {
-        emit_value(RECORD_WAIT, RECORD_ALL_STREAMS);
-        scans_after_wait(current, true);
-    }
+    if (current->free_waits)
+        emit_wait_of_free(current);
     if (memory.address && !current->frees_region)
         emit(RECORD_FREE, &memory, sizeof memory, NULL, 0);
 }

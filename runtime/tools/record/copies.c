@@ -176,11 +176,6 @@ static void expose_to_graphs(const struct record_copy *copy, struct copy_side *s
     }
 }
 
-static bool is_blocking(const struct recorded_call *current)
-{
-    return parameter_with(current->call->function, ROLE_STREAM) == NO_PARAMETER;
-}
-
 static bool is_empty(const struct record_copy *copy)
 {
     return copy->width == 0 || copy->height == 0 || copy->depth == 0;
@@ -200,11 +195,18 @@ static void emit_between_hosts(const struct recorded_call *current, const struct
         stream_add_wait(current, "a copy goes from host memory to host memory", NULL);
 }
 
+/* The record keeps no layout for the host's side, which is given back. */
+static struct copy_side take_host_side(struct record_copy *copy, struct copy_side *side)
+{
+    struct copy_side host = *side;
+    copy->flags |= region_of(&host) && !(copy->flags & RECORD_BLOCKING) ? RECORD_PINNED : 0;
+    *side = (struct copy_side){.kind = SIDE_HOST};
+    return host;
+}
+
 static void emit_to_host(struct record_copy copy)
 {
-    struct copy_side host = copy.to;
-    copy.flags |= region_of(&host) && !(copy.flags & RECORD_BLOCKING) ? RECORD_PINNED : 0;
-    copy.to = (struct copy_side){.kind = SIDE_HOST};
+    struct copy_side host = take_host_side(&copy, &copy.to);
     copy.readback = recorder_new_id();
     emit(RECORD_COPY, &copy, sizeof copy, NULL, 0);
     await_data(&copy, &host);
@@ -212,9 +214,7 @@ static void emit_to_host(struct record_copy copy)
 
 static void emit_from_host(const struct recorded_call *current, struct record_copy copy)
 {
-    struct copy_side host = copy.from;
-    copy.flags |= region_of(&host) && !(copy.flags & RECORD_BLOCKING) ? RECORD_PINNED : 0;
-    copy.from = (struct copy_side){.kind = SIDE_HOST};
+    struct copy_side host = take_host_side(&copy, &copy.from);
     emit_upload(current, &copy, &host);
 }
 
@@ -225,7 +225,7 @@ static void emit_copy(const struct recorded_call *current, struct record_copy co
     if (copy.from.kind == SIDE_DEVICE && copy.to.kind == SIDE_HOST)
         code_addresses_read(row_address(&copy.from, 0, 0), span_of(&copy, &copy.from));
     copy.stream = current->stream;
-    copy.flags = is_blocking(current) ? RECORD_BLOCKING : 0;
+    copy.flags = takes_stream(current) ? 0 : RECORD_BLOCKING;
     if (current->captured) {
         copy.flags = RECORD_CAPTURED;
         expose_to_graphs(&copy, &copy.from);
@@ -317,7 +317,7 @@ void copy_enter(struct recorded_call *current)
 /* A copy that returns with its data is a wait, and the program may read other results after it. */
 void copy_exit(struct recorded_call *current)
 {
-    bool may_have_waited = is_blocking(current);
+    bool may_have_waited = !takes_stream(current);
     for (size_t i = 0, count = copy_count(current->call); i < count; i++) {
         struct record_copy copy = copy_number(current, i);
         emit_copy(current, copy);

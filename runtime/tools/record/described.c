@@ -292,8 +292,7 @@ void described_exit(struct recorded_call *current)
     scans_after_work(current);
 
     /* A memset of host memory returns when it is done, unless it names a stream. */
-    if (parameter_with(call->function, ROLE_STREAM) == NO_PARAMETER
-        && host_visible_any(TO_THIS_CALL))
+    if (!takes_stream(current) && host_visible_any(TO_THIS_CALL))
         scans_after_likely_wait(current);
 }
 

@@ -30,12 +30,10 @@ static bool is_pageable(uint64_t word)
 void pageable_check(const struct recorded_call *current, const char *parameters,
                     const struct parameter_layout *layout)
 {
-    if (reaches_pageable < 0 && current->context) {
-        int value = 0;
-        unlocked(cuda.cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS,
-                                           current->context->device));
-        reaches_pageable = value != 0;
-    }
+    if (reaches_pageable < 0 && current->context)
+        reaches_pageable = unlocked(driver_attribute(current->context->device,
+                                                     CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS))
+                        != 0;
     for (size_t i = 0; reaches_pageable > 0 && i < layout->count; i++) {
         const uint64_t *word = (const void *)(parameters + layout->places[i].offset);
         if (layout->places[i].size == sizeof *word && (uintptr_t)word % sizeof *word == 0

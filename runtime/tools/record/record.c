@@ -103,8 +103,8 @@ static void locate(struct recorded_call *current)
     const struct cupatch_call *call = current->call;
     struct work *work = work_kind_of(call->function) ? work_of(call) : NULL;
     void *stream = work ? work->stream : stream_argument(call);
-    bool names_stream = work_kind_of(call->function) == CUPATCH_WORK_LAUNCH
-                     || parameter_with(call->function, ROLE_STREAM) != NO_PARAMETER;
+    bool names_stream =
+        work_kind_of(call->function) == CUPATCH_WORK_LAUNCH || takes_stream(current);
     current->stream = stream_named(current, stream);
     current->captured =
         names_stream && (work ? work_state(work) : stream_state(stream)) == STREAM_CAPTURES;

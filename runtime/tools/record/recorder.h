@@ -54,6 +54,11 @@ void recorder_unlock(void);
         value_;                                                                                    \
     })
 
+static inline bool takes_stream(const struct recorded_call *current)
+{
+    return parameter_with(current->call->function, ROLE_STREAM) != NO_PARAMETER;
+}
+
 /* A context as the recording names it: a green one is part of its primary one. */
 static inline uint64_t context_named(const struct context *context)
 {

@@ -49,12 +49,11 @@ static void scan_all(uint64_t flags)
 /* Without concurrent access, the host faults if it reads managed memory while any kernel runs. */
 static bool managed_needs_waits(const struct recorded_call *current)
 {
-    if (managed_is_concurrent < 0 && host_visible_has_managed() && current->context) {
-        int value = 0;
-        unlocked(cuda.cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
-                                           current->context->device));
-        managed_is_concurrent = value != 0;
-    }
+    if (managed_is_concurrent < 0 && host_visible_has_managed() && current->context)
+        managed_is_concurrent =
+            unlocked(driver_attribute(current->context->device,
+                                      CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS))
+            != 0;
     return managed_is_concurrent == 0;
 }
 

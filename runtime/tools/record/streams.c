@@ -119,8 +119,7 @@ void wait_enter(struct recorded_call *current)
     const struct cupatch_function *function = current->call->function;
     if (meaning_of(function) == MEANING_ORDERS_CONTEXT)
         return;
-    if (!has_trait(function, TRAIT_OF_EVENT)
-        && parameter_with(function, ROLE_STREAM) == NO_PARAMETER)
+    if (!has_trait(function, TRAIT_OF_EVENT) && !takes_stream(current))
         current->stream = RECORD_ALL_STREAMS;
     scans_before_wait(current);
 }
