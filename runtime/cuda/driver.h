@@ -39,7 +39,7 @@
     X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)               \
     X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)                                      \
     X(cuStreamGetCaptureInfo_v2) X(cuStreamGetCaptureInfo_v3)                                      \
-    X(cuGraphAddBatchMemOpNode) X(cuGraphDestroyNode) X(cuMemHostRegister_v2)                      \
+    X(cuGraphAddKernelNode) X(cuGraphDestroyNode) X(cuMemHostRegister_v2)                          \
     X(cuStreamWriteValue32_v2)                                                                     \
     X(cuFuncGetParamCount) X(cuKernelGetParamCount)                                                \
     X(cuGraphAddDependencies) X(cuGraphRemoveDependencies)

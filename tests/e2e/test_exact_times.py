@@ -82,6 +82,12 @@ def test_kernels_copies_and_memsets_are_timed_inside_graphs_too(tmp_path, versio
         assert report["copies"]["device_to_host"]["gpu_ns"] == 4 * 200
 
 
+def test_the_marks_of_a_watched_graph_are_not_among_its_kernels(tmp_path):
+    _, trace = timed(tmp_path, "context graph wait", CUPATCH_WATCH=1)
+    report = totals(trace)
+    assert {name: times(report, name) for name in report["kernels"]} == {"node": (6, 3 * 12000)}
+
+
 def test_no_event_is_made_and_nothing_waits(tmp_path):
     timed(tmp_path, "context launch graph", TEST_DRIVER_LOG=tmp_path / "log")
     assert re.findall(r"cuEvent\w+|cu\w+Synchronize", (tmp_path / "log").read_text()) == [

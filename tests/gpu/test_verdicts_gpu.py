@@ -69,13 +69,15 @@ def test_compute_sanitizer_finds_nothing_in_a_healthy_extract(launch, tmp_path):
     run(nvidia_tool("compute-sanitizer"), *options, CUPATCH, "replay", one)
 
 
+@pytest.mark.usefixtures("gpu_alone")
 def test_ncu_profiles_an_extract(tmp_path):
+    """By default it would lock the clocks of a GPU that others may share."""
     one, _ = extract(scene("", tmp_path))
-    options = ("--target-processes", "all", "--launch-count", "1")
+    options = ("--target-processes", "all", "--launch-count", "1", "--clock-control", "none")
     done = run(nvidia_tool("ncu"), *options, CUPATCH, "replay", one, status=None)
     if "ERR_NVGPUCTRPERM" in done.stdout + done.stderr:
         pytest.skip("needs the right to read the GPU's counters")
-    assert (done.returncode, "count_up" in done.stdout) == (0, True)
+    assert (done.returncode, "count_up" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

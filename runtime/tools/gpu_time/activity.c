@@ -2,6 +2,7 @@
 
 #include "api/table.h"
 #include "base/clock.h"
+#include "cuda/mark_kernel.h"
 
 /* About a thousand kernels. One that still runs holds back all in its buffer. */
 #define BUFFER_BYTES ((size_t)256 << 10)
@@ -101,6 +102,8 @@ static struct gpu_span span_without_sender(const struct activity *activity)
 static void report(const struct activity *activity, uint64_t clock_offset)
 {
     struct gpu_span span;
+    if (activity->name && strcmp(activity->name, MARK_KERNEL) == 0)
+        return;
     if (!senders_find(activity->correlation, &span)) {
         if (activity_use != ACTIVITY_ALL)
             return;

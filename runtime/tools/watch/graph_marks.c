@@ -3,15 +3,13 @@
  * driver instantiates that, or updates from it. So the program's handles name the executable's
  * nodes, and no capture is touched. No edge of the program's is removed: a node gains one more for
  * each that it has, from the mark of that dependency.
+ *
+ * A mark is a kernel here. With a memory operation or a memset, cuGraphLaunch sends the graph piece
+ * by piece, which takes four times as long, and driver 580 crashes if a kernel faults meanwhile.
  */
-#include <sys/param.h>
-
 #include "base/signals.h"
 #include "cuda/graph_order.h"
 #include "tools/watch/watch.h"
-
-/* The most writes that one node can make. */
-#define BATCH_LIMIT 255
 
 struct inserted_node {
     void *mark;
@@ -127,31 +125,19 @@ static bool plans_differ(const struct graph_plan *one, const struct graph_plan *
 
 /* ---- Inserting ---- */
 
-/* The graph of an update that will fail may have more chains than there are words. */
-static CUstreamBatchMemOpParams write_of(const struct graph_marks *marks, size_t chain,
-                                         uint32_t value)
+/* NULL if the driver refuses it. The graph of an update that will fail may have more chains than
+ * there are words. */
+static void *insert(void *graph, void *after, void *owner, size_t chain, uint32_t value)
 {
-    CUstreamBatchMemOpParams write;
-    memset(&write, 0, sizeof write);
-    write.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
-    write.writeValue.address =
-        page_address(marks->page, marks->words.items[chain % marks->words.count]);
-    write.writeValue.value = value;
-    return write;
-}
-
-/* NULL if the driver refuses it. */
-static void *insert(void *graph, void *after, void *owner, CUstreamBatchMemOpParams *writes,
-                    size_t count)
-{
-    CUDA_BATCH_MEM_OP_NODE_PARAMS batch = {
-        .ctx = insertion.marks->page->context, .count = (unsigned)count, .paramArray = writes};
+    const struct graph_marks *marks = insertion.marks;
+    uint64_t word = page_address(marks->page, marks->words.items[chain % marks->words.count]);
+    CUDA_KERNEL_NODE_PARAMS_v1 launch = {
+        marks->page->kernel, 1, 1, 1, 1, 1, 1, .kernelParams = (void *[]){&word, &value}};
     struct inserted_node *node = array_extend(&insertion.nodes, 1);
     if (!node)
         return NULL;
     node->owner = owner;
-    if (cuda.cuGraphAddBatchMemOpNode(&node->mark, graph, after ? &after : NULL, after != NULL,
-                                      &batch)
+    if (cuda.cuGraphAddKernelNode(&node->mark, graph, after ? &after : NULL, after != NULL, &launch)
         == 0)
         return node->mark;
     insertion.nodes.count--;
@@ -161,13 +147,9 @@ static void *insert(void *graph, void *after, void *owner, CUstreamBatchMemOpPar
 /* Gives the node after which every word says that the launch has begun. */
 static void *insert_start(void *graph, const struct graph_plan *plan)
 {
-    CUstreamBatchMemOpParams *writes = calloc(plan->chain_count, sizeof *writes);
     void *last = NULL;
-    for (size_t i = 0; writes && i < plan->chain_count; i++)
-        writes[i] = write_of(insertion.marks, i, GRAPH_BEGUN);
-    for (size_t i = 0; writes && i < plan->chain_count && (last || i == 0); i += BATCH_LIMIT)
-        last = insert(graph, last, NULL, writes + i, MIN(plan->chain_count - i, BATCH_LIMIT));
-    free(writes);
+    for (size_t i = 0; i < plan->chain_count && (last || i == 0); i++)
+        last = insert(graph, last, NULL, i, GRAPH_BEGUN);
     return last;
 }
 
@@ -179,8 +161,8 @@ static bool insert_marks(void *graph, const struct graph_plan *plan, const size_
     bool done = start != NULL;
     for (size_t i = 0; done && i < plan->steps.count; i++) {
         const struct graph_step *step = &plan->steps.items[step_of[i]];
-        CUstreamBatchMemOpParams write = write_of(insertion.marks, step->chain, step->value);
-        done = (mark_of[step_of[i]] = insert(graph, step->handle, step->handle, &write, 1));
+        mark_of[step_of[i]] = insert(graph, step->handle, step->handle, step->chain, step->value);
+        done = mark_of[step_of[i]] != NULL;
     }
     for (size_t i = 0; done && i < plan->steps.count; i++) {
         const struct graph_step *step = &plan->steps.items[i];
@@ -269,7 +251,7 @@ static struct mark_page *page_for_new_graph(const struct cupatch_call *call)
         || !can_mark(pointer_argument(call, 1), context->host))
         return NULL;
     struct mark_page *page = page_of(context);
-    return page && page->device_address ? page : NULL;
+    return page && page->kernel ? page : NULL;
 }
 
 static struct graph_marks *marks_to_update(const struct cupatch_call *call)

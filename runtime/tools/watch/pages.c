@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 
 #include "api/values.h"
+#include "arch/machine.h"
 #include "base/signals.h"
+#include "cuda/mark_kernel.h"
 #include "tools/watch/watch.h"
 
 #define PAGE_BYTES (PAGE_WORDS * sizeof(uint32_t))
@@ -59,9 +61,22 @@ static void close_page(struct mark_page *page)
     array_clear(&page->spare_words);
 }
 
-static uint64_t register_page(const struct mark_page *page)
+/* Before the context's first work, and not its first graph: a load waits for running kernels. */
+static void *load_kernel(void)
 {
+    void *module = NULL;
+    void *kernel = NULL;
+    return cuda.cuModuleLoadData(&module, MARK_KERNEL_PTX) == 0
+                && cuda.cuModuleGetFunction(&kernel, module, MARK_KERNEL) == 0
+             ? kernel
+             : NULL;
+}
+
+static void register_page(void *argument)
+{
+    struct mark_page *page = argument;
     uint64_t address = 0;
+    void *kernel = NULL;
     int status = cuda.cuCtxPushCurrent_v2(page->context);
     if (status == 0) {
         int mode = driver_relax_capture();
@@ -70,12 +85,14 @@ static uint64_t register_page(const struct mark_page *page)
                                       CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
         if (status == 0)
             status = cuda.cuMemHostGetDevicePointer_v2(&address, (void *)page->words, 0);
+        kernel = status == 0 ? load_kernel() : NULL;
         driver_restore_capture(mode);
         cuda.cuCtxPopCurrent_v2(&(void *){NULL});
     }
     if (status != 0 && !api_is_sticky((unsigned)status))
         pages_complain(status);
-    return status == 0 ? address : 0;
+    page->device_address = status == 0 ? address : 0;
+    page->kernel = kernel;
 }
 
 /* Other threads of the context wait for the first: their work would have no marks meanwhile. */
@@ -100,7 +117,7 @@ static struct mark_page *open_page(struct context *context, uint64_t id)
     }
     lock_release(&watch_lock);
     if (page && is_new)
-        page->device_address = register_page(page);
+        on_large_stack(register_page, page);
     context->object.slots[TOOL_WATCH] = page;
     lock_release(&opening);
     return page;

@@ -28,6 +28,7 @@ struct mark_page {
     struct mark_page *next;
     _Atomic uint32_t *words;
     uint64_t device_address; /* 0 if the driver refused it */
+    void *kernel;            /* writes a graph's marks; NULL if the driver refused either */
     void *context;           /* NULL while it serves none */
     uint64_t context_id;
     int device;
