@@ -17,6 +17,7 @@
 #include "early_exit.h"
 #include "format/manifest.h"
 #include "host.h"
+#include "model/nvtx.h"
 #include "model/stacks.h"
 #include "pytorch.h"
 #include "settings/run.h"
@@ -24,7 +25,6 @@
 #include "tools/gpu_time/gpu_time.h"
 #include "tools/stats/stats.h"
 #include "tools/tools.h"
-#include "tools/trace/nvtx.h"
 
 #define BAD_USAGE 2
 #define HOOK_PATIENCE_NS UINT64_C(2000000000)
@@ -358,7 +358,7 @@ static void apply(const struct settings *settings)
     }
     if (settings_flag(&accepted, SETTING_STACKS))
         pytorch_follow();
-    if (fresh[SETTING_TRACE])
+    if (fresh[SETTING_TRACE] || fresh[SETTING_RECORD])
         imports_substitute((struct import_substitute[]){{"getenv", nvtx_getenv}, {0}});
     if (fresh[SETTING_GPU_TIME] && gpu_time_mode_of(&accepted) >= GPU_TIME_EXACT) {
         static const struct profiler_listener profilers = {gpu_time_give_way, gpu_time_cupti};

@@ -48,6 +48,7 @@ enum option_id {
     OPTION_WATCH,
     OPTION_LOG,
     OPTION_RECORD,
+    OPTION_WINDOW,
     OPTION_RUN_HOOK,
     OPTION_RUN_SET,
     OPTION_RUN_OUTPUT,
@@ -67,6 +68,8 @@ enum option_id {
     OPTION_REPEAT,
     OPTION_TOLERANCE,
     OPTION_MIN_READBACKS,
+    OPTION_FIND,
+    OPTION_FIND_ALL,
     OPTION_LAUNCH,
     OPTION_SYMBOLS,
     OPTION_JSON,
@@ -126,6 +129,9 @@ bool selection_options(const struct arguments *arguments, struct selection *sele
 
 /* symbols.c: reads --symbols, for a command whose operands are traces. */
 bool symbols_option(const struct arguments *arguments, struct error *error);
+
+/* replay.c: becomes the helper program, for a command whose operands are recordings. */
+enum exit_status start_replayer(const struct arguments *arguments);
 
 /* device_images.c: lists a file's device images for `inspect`, their kernels, and which
  * allocate. */

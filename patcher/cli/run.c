@@ -34,6 +34,7 @@ static bool read_options(const struct arguments *arguments, struct run_options *
     struct settings *settings = &options->settings;
     const char *recording = arguments_value(arguments, OPTION_RECORD);
     const char *watch = arguments_value(arguments, OPTION_WATCH);
+    const char *window = arguments_value(arguments, OPTION_WINDOW);
     size_t cursor = 0;
     for (const char *hook; (hook = arguments_next(arguments, OPTION_RUN_HOOK, &cursor));)
         lines_add(&options->hooks, "%s", hook);
@@ -41,8 +42,13 @@ static bool read_options(const struct arguments *arguments, struct run_options *
         || (arguments_value(arguments, OPTION_LOG)
             && !set_by_flag(settings, SETTING_LOG, "--log", "stderr", error))
         || (watch && !set_by_flag(settings, SETTING_WATCH, "--watch", *watch ? watch : "1", error))
-        || (recording && !set_by_flag(settings, SETTING_RECORD, "--record", recording, error)))
+        || (recording && !set_by_flag(settings, SETTING_RECORD, "--record", recording, error))
+        || (window
+            && !set_by_flag(settings, SETTING_RECORD_WINDOW, "--window", setting_clean(window),
+                            error)))
         return false;
+    if (window && !settings_text(settings, SETTING_RECORD) && !getenv(setting_name(SETTING_RECORD)))
+        return error_set(error, "--window says when to record; add --record FILE");
 
     options->profile = arguments_value(arguments, OPTION_PROFILE) || !names_a_tool(options);
     return !options->profile || !settings->values[SETTING_TRACE]
@@ -90,12 +96,13 @@ static enum exit_status run(const struct arguments *arguments)
 
 const struct command run_command = {
     .name = "run",
-    .usage = "run [--profile] [--watch[=TIME]] [--log] [--record FILE] [--hook LIB.so]...\n"
-             "                    [--set NAME=VALUE]... [-o DIR] [--] COMMAND...",
+    .usage =
+        "run [--profile] [--watch[=TIME]] [--log] [--record FILE [--window WHEN]]\n"
+        "                    [--hook LIB.so]... [--set NAME=VALUE]... [-o DIR] [--] COMMAND...",
     .summary = "Runs a command and its children unpatched; by default, profiles them.",
     .options = OPTION_BIT(OPTION_PROFILE) | OPTION_BIT(OPTION_WATCH) | OPTION_BIT(OPTION_LOG)
-             | OPTION_BIT(OPTION_RECORD) | OPTION_BIT(OPTION_RUN_HOOK) | OPTION_BIT(OPTION_RUN_SET)
-             | OPTION_BIT(OPTION_RUN_OUTPUT),
+             | OPTION_BIT(OPTION_RECORD) | OPTION_BIT(OPTION_WINDOW) | OPTION_BIT(OPTION_RUN_HOOK)
+             | OPTION_BIT(OPTION_RUN_SET) | OPTION_BIT(OPTION_RUN_OUTPUT),
     .takes_command = true,
     .min_operands = 1,
     .max_operands = SIZE_MAX,

@@ -1,6 +1,7 @@
 #include "files/paths.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,4 +127,18 @@ bool path_same(const char *a, const char *b)
     struct stat first;
     struct stat second;
     return stat(a, &first) == 0 && stat(b, &second) == 0 && same_file(&first, &second);
+}
+
+bool file_starts_with(const char *path, const char *magic)
+{
+    struct stat status;
+    char start[64];
+    size_t size = strnlen(magic, sizeof start);
+    int fd =
+        stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    bool matches =
+        fd >= 0 && read(fd, start, size) == (ssize_t)size && memcmp(start, magic, size) == 0;
+    if (fd >= 0)
+        close(fd);
+    return matches;
 }

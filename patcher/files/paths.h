@@ -56,6 +56,9 @@ bool path_lies_in(const char *path, const char *folder);
 /* Whether both exist and lead to one file or folder. */
 bool path_same(const char *a, const char *b);
 
+/* False for anything but a regular file that can be read. */
+bool file_starts_with(const char *path, const char *magic);
+
 /* Names the file that an error is about and gives false, for `step(...) || blame(path, error)`. */
 static inline bool blame(const char *path, struct error *error)
 {

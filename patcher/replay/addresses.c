@@ -16,15 +16,6 @@ static struct map handles;
 /* The lowest and the highest word that may have to be changed. */
 static uint64_t lowest = UINT64_MAX, highest;
 
-int range_compare(const void *a, const void *b)
-{
-    const struct range *left = a;
-    const struct range *right = b;
-    if (left->address < right->address)
-        return right->address - left->address < left->size ? 0 : -1;
-    return left->address - right->address < right->size ? 0 : 1;
-}
-
 static void note_moved(struct range range)
 {
     lowest = range.address < lowest ? range.address : lowest;
@@ -69,6 +60,12 @@ bool addresses_reserve(const struct ranges *ranges, bool *any_moved, struct erro
     }
     *any_moved = lowest <= highest;
     return true;
+}
+
+void addresses_list_reserved(struct ranges *actual)
+{
+    ARRAY_EACH (each, &reservations)
+        array_push(actual, {each->actual, each->recorded.size});
 }
 
 static struct relocation *variable_in(struct range range)

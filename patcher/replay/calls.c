@@ -8,6 +8,7 @@
 #include "api/table.h"
 #include "cuda/call_walk.h"
 #include "cuda/host_nodes.h"
+#include "replay/find.h"
 
 #define SPARE_BYTES 64
 #define MAX_SKIPPED_OBJECTS 65536 /* an extract has only the objects that its launch uses */
@@ -240,19 +241,39 @@ static bool bind_outputs(struct replayed_call *call, const struct cupatch_functi
     return !call->outputs.failed || error_set(call->error, "out of memory");
 }
 
+/* Objects that were made only to use up their numbers: by number, type and context. */
+static struct map skipped;
+
+void calls_clear(void)
+{
+    map_free(&skipped);
+}
+
+static uint64_t skipped_key(const struct replayed_call *call, const struct handle_output *output,
+                            uint64_t number)
+{
+    return number ^ call->replay->context->serial << 48
+         ^ (uint64_t)ref_is(&output->ref, "CUtexObject") << 47;
+}
+
 /* Kernels get a texture or surface as a small number, which cannot be found among their parameters.
  * So the object is made again until it has the number that it had. */
 static bool call_until_same(struct replayed_call *call, const struct cupatch_function *function,
                             const uint64_t *arguments)
 {
     const struct handle_output *first = call->outputs.items;
-    bool numbered =
-        first && (ref_is(&first->ref, "CUtexObject") || ref_is(&first->ref, "CUsurfObject"));
+    bool is_texture = first && ref_is(&first->ref, "CUtexObject");
+    bool numbered = is_texture || (first && ref_is(&first->ref, "CUsurfObject"));
+    if (numbered && map_get(&skipped, skipped_key(call, first, first->recorded))) {
+        map_put(&skipped, skipped_key(call, first, first->recorded), NULL);
+        (is_texture ? cuda.cuTexObjectDestroy : cuda.cuSurfObjectDestroy)(first->recorded);
+    }
     for (int tries = 0; tries < MAX_SKIPPED_OBJECTS; tries++) {
         if (!driver_check(function->symbol, driver_call(function, arguments), call->error))
             return false;
         if (!numbered || field_number(first->ref.value) == first->recorded)
             return true;
+        map_put(&skipped, skipped_key(call, first, field_number(first->ref.value)), &skipped);
     }
     return error_set(call->error, "%s does not give the number that it gave when recorded",
                      function->name);
@@ -307,13 +328,28 @@ static bool is_captured(const struct replay *replay, uint64_t stream)
     return stream && contexts_capture(replay) && stream_captures(handle_find("CUstream", stream));
 }
 
+static uint64_t stream_among(const struct cupatch_function *function, const uint64_t *arguments)
+{
+    unsigned index = parameter_with(function, ROLE_STREAM);
+    return index == NO_PARAMETER ? 0 : arguments[index];
+}
+
+static bool take_turn(struct replay *replay, const struct cupatch_function *function,
+                      const uint64_t *arguments)
+{
+    uint64_t recorded = stream_among(function, arguments);
+    void *stream = NULL;
+    return !replay->search || !accesses_memory(function) || is_captured(replay, recorded)
+        || (stream_for(recorded, &stream, replay->error) && find_before_work(replay, stream));
+}
+
 /* Tells order.c what the call has sent, or waited for. */
 static bool note_order(struct replay *replay, const struct cupatch_function *function,
                        const uint64_t *arguments)
 {
     enum meaning meaning = meaning_of(function);
     unsigned index = parameter_with(function, ROLE_STREAM);
-    uint64_t stream = index == NO_PARAMETER ? 0 : arguments[index];
+    uint64_t stream = stream_among(function, arguments);
     uint64_t event = event_among(function, arguments);
     bool of_event = has_trait(function, TRAIT_OF_EVENT);
     if (meaning == MEANING_WAITS_FOR_VALUE
@@ -347,7 +383,7 @@ bool play_call(struct replay *replay, const struct record *record)
 
     struct replayed_call call = {
         {translate, .context = &call}, replay, replay->error, .record = record};
-    bool made = make_call(&call, function);
+    bool made = take_turn(replay, function, arguments) && make_call(&call, function);
     call_free(&call);
     replay->context->captures +=
         (meaning == MEANING_BEGINS_CAPTURE) - (meaning == MEANING_ENDS_CAPTURE);

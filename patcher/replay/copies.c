@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "replay/extract.h"
+#include "replay/find.h"
 
 /* Data that waits for its RESULT. */
 struct readback {
@@ -166,7 +167,8 @@ bool play_copy(struct replay *replay, const struct record *record)
     void *stream = NULL;
     if (!stream_for(recorded->stream, &stream, replay->error)
         || !locate_side(replay, &copy, &recorded->from, &copy.from)
-        || !locate_side(replay, &copy, &recorded->to, &copy.to))
+        || !locate_side(replay, &copy, &recorded->to, &copy.to)
+        || !(recorded->flags & RECORD_CAPTURED || find_before_work(replay, stream)))
         return false;
     if (recorded->to.kind == SIDE_HOST)
         return runs_now(replay, stream) && read_back(replay, recorded, &copy, stream)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/meaning.h"
 #include "api/table.h"
 
 #define ADDRESS_LIMIT ((uint64_t)1 << 56)
@@ -68,34 +69,6 @@ void map_clear(struct map *map, void (*release)(void *value))
     map_free(map);
 }
 
-static int by_address(const void *a, const void *b)
-{
-    const struct range *left = a;
-    const struct range *right = b;
-    return (left->address > right->address) - (left->address < right->address);
-}
-
-void ranges_sort(struct ranges *ranges)
-{
-    if (ranges->count > 0)
-        qsort(ranges->items, ranges->count, sizeof *ranges->items, by_address);
-}
-
-/* Sorts them, and joins those that touch. Gives the number that are left. */
-static size_t merge(struct ranges *ranges)
-{
-    struct range *last = ranges->items;
-    ranges_sort(ranges);
-    ARRAY_EACH (range, ranges) {
-        uint64_t end = range->address + range->size;
-        if (range->address > last->address + last->size)
-            *++last = *range;
-        else if (end > last->address + last->size)
-            last->size = end - last->address;
-    }
-    return ranges->count = last ? (size_t)(last + 1 - ranges->items) : 0;
-}
-
 static bool is_range(uint64_t address, uint64_t size)
 {
     return address > 0 && size > 0 && address < ADDRESS_LIMIT && size < ADDRESS_LIMIT - address;
@@ -105,8 +78,10 @@ static bool take_allocation(struct recording_index *index, const struct record_m
 {
     if (!is_range(memory->address, memory->size) || memory->kind >= MEMORY_KIND_COUNT)
         return false;
-    if (index->reservations.count > 2 * index->merged + MERGE_AFTER)
-        index->merged = merge(&index->reservations);
+    if (index->reservations.count > 2 * index->merged + MERGE_AFTER) {
+        ranges_merge(&index->reservations);
+        index->merged = index->reservations.count;
+    }
     uint64_t start = memory->address / BLOCK * BLOCK;
     uint64_t end = (memory->address + memory->size + BLOCK - 1) / BLOCK * BLOCK;
     return array_push(&index->reservations, {start, end - start});
@@ -176,6 +151,25 @@ static bool check_ranges(const struct record *record)
     return record->size > 0 && record->size % sizeof *ranges == 0;
 }
 
+static bool check_node(const struct recording_index *index, const struct record *record)
+{
+    const struct record_memset *set = &record->node.memset;
+    struct record work = node_as_work(record, 0);
+    if (record->node.graph == 0)
+        return false;
+    switch (record->node.kind) {
+    case NODE_LAUNCH:
+        return check_launch(index, &work);
+    case NODE_COPY:
+        return work.copy.from.kind < SIDE_HOST && work.copy.to.kind < SIDE_HOST
+            && check_copy(&work);
+    case NODE_MEMSET:
+        return set->value_size == 1 || set->value_size == 2 || set->value_size == 4;
+    default:
+        return record->node.kind == NODE_IDLE;
+    }
+}
+
 /* False if the record makes no sense. */
 static bool take(struct recording_index *index, const struct record *record)
 {
@@ -229,6 +223,23 @@ static bool take(struct recording_index *index, const struct record *record)
         return check_ranges(record);
     case RECORD_LAUNCH:
         return check_launch(index, record);
+    case RECORD_GRAPH_LAUNCH:
+        index->has_built_lists |=
+            (record->graph_launch.flags & (RECORD_LISTED | RECORD_UNBUILT)) == RECORD_LISTED;
+        return true;
+    case RECORD_CALL: {
+        const struct cupatch_function *function = index_function(index, record);
+        index->waits_for_words |= function && meaning_of(function) == MEANING_WAITS_FOR_VALUE;
+        return true;
+    }
+    case RECORD_NODE:
+        return check_node(index, record);
+    case RECORD_BLOCK:
+        index->has_blocks = true;
+        return is_range(record->block.address, record->block.size);
+    case RECORD_WINDOW:
+        index->is_window = true;
+        return true;
     default:
         return true;
     }
@@ -250,7 +261,7 @@ bool index_build(struct recording_index *index, struct recording_reader *reader,
     const char *unfinished = reader->is_live ? STILL_WRITTEN : UNFINISHED;
     if (!reader->ended && !take_cause(&index->gaps, unfinished, strlen(unfinished)))
         return error_set(error, "out of memory");
-    merge(&index->reservations);
+    ranges_merge(&index->reservations);
     recording_rewind(reader);
     return true;
 }

@@ -3,16 +3,11 @@
 #define CUPATCH_REPLAY_INDEX_H
 
 #include "base/map.h"
+#include "base/ranges.h"
 #include "cuda/arrays.h"
 #include "format/recording/reader.h"
 
 /* index.c: reads a recording once, to find what it holds and where its memory lay. */
-
-struct range {
-    uint64_t address, size;
-};
-
-struct ranges ARRAY(struct range);
 
 struct causes ARRAY(char *);
 
@@ -36,7 +31,10 @@ struct recording_index {
     struct ARRAY(struct planned_load *) load_order;
     uint64_t time_ns;          /* of the last TIME record */
     uint64_t longest_pause_ns; /* between two records */
-    bool has_host_changes;
+    bool has_host_changes, has_blocks;
+    bool has_built_lists; /* a graph that can be launched whole or node by node */
+    bool is_window;
+    bool waits_for_words; /* a stream does */
     struct record_device device;
     char device_name[256];
     uint64_t launches, readbacks, fault;
@@ -63,9 +61,6 @@ static inline uint64_t record_copy_bytes(const struct record_copy *copy)
     return bytes_times(bytes_times(copy->width, copy->height), copy->depth);
 }
 
-/* Sorts by address. */
-void ranges_sort(struct ranges *ranges);
-
 /* The value at `key`, which is first made, zeroed, if there is none. NULL on an error. */
 void *map_at(struct map *map, uint64_t key, size_t size, struct error *error);
 
@@ -91,11 +86,33 @@ bool load_plan_take(struct load_planner *planner, struct recording_index *index,
 /* Orders the loads, and frees the planner. */
 bool load_plan_finish(struct load_planner *planner, struct recording_index *index);
 
+/* nodes.c: the work of the graphs that a recording lists, by their handles. */
+
+bool nodes_take(struct map *graphs, const struct record *node, struct error *error);
+void nodes_clear(struct map *graphs);
+
+/* The NODE records of a GRAPH_LAUNCH, in order. NULL if it has none, or they are not its own. */
+const struct record *nodes_of(const struct map *graphs, const struct record *launch);
+
+/* The LAUNCH or COPY that a node of that kind stands for. */
+struct record node_as_work(const struct record *node, uint64_t stream);
+
 /* list.c: a recording's records in words, for `cupatch replay --list`. */
 
-/* Appends its lines, if it has any. `launches` counts those before it. */
-void list_record(struct buffer *out, const struct recording_index *index,
-                 const struct record *record, uint64_t launches);
+/* What the records so far have said. Start from {0}. */
+struct listing {
+    uint64_t launches;
+    struct map graphs;
+    struct ARRAY(struct listed_range {
+        uint64_t key;
+        char *name;
+    }) ranges;
+};
+
+/* Appends its lines, if it has any. */
+bool list_record(struct buffer *out, const struct recording_index *index, struct listing *listing,
+                 const struct record *record, struct error *error);
+void listing_free(struct listing *listing);
 
 /* Appends a kernel's name, demangled and escaped. */
 void list_kernel(struct buffer *out, const char *name);

@@ -74,6 +74,7 @@ struct replay_outcome {
     uint64_t checked_launches; /* the most that came before a readback */
     struct unchecked_writes unchecked;
     uint64_t fault;
+    bool was_stopped;  /* by a gap, after which no other replay can follow */
     uint64_t stuck_ns; /* how long it waited for work that did not end; else 0 */
     struct launch_spans unfinished;
     bool replacing;          /* --kernel was given */
@@ -108,6 +109,7 @@ struct replay_context {
         struct kernel_time *row;
     } timers[MAX_TIMERS];
     size_t timers_used;
+    struct prober *prober; /* of --find; it is freed with the context */
 };
 
 /* One run through a recording, in contexts of its own. */
@@ -119,6 +121,7 @@ struct replay {
     struct tolerance tolerance;
     struct replacement_plan *replacement; /* of --kernel, or NULL */
     bool timed;
+    struct find_pass *search; /* of --find, or NULL */
     bool has_timeout;
     uint64_t timeout_ns;                           /* 0 for none */
     void (*on_stuck)(const struct replay *replay); /* ends the process, from another thread */
@@ -144,6 +147,8 @@ struct replay {
     struct buffer data;  /* of the record in hand */
     struct buffer spare; /* room for the next readback */
     struct map readbacks, modules, kernels;
+    struct map graphs;         /* as nodes.c keeps them */
+    bool in_graph;             /* the work in hand is a node */
     struct map with_constants; /* those of `modules` that have some to copy */
 };
 
@@ -188,17 +193,11 @@ void watchdog_rest(void);
  * points into it is changed to match.
  */
 
-/* Orders ranges for a search, in which those that overlap are equal. */
-int range_compare(const void *a, const void *b);
-
-/* The item that holds the address, in a sorted array of items that start with a range; or NULL. */
-#define range_find(array, address)                                                                 \
-    ((array)->count ? bsearch(&(struct range){address, 1}, (array)->items, (array)->count,         \
-                              sizeof *(array)->items, range_compare)                               \
-                    : NULL)
-
 /* Opens and starts the driver, and reserves the ranges from it. */
 bool addresses_reserve(const struct ranges *ranges, bool *any_moved, struct error *error);
+
+/* Appends where those lie now. */
+void addresses_list_reserved(struct ranges *actual);
 
 /* A variable takes the place of older ones that it overlaps. Adding fails only without memory. */
 bool addresses_add_variable(struct range recorded, uint64_t actual);
@@ -272,7 +271,19 @@ enum presence {
 /* Where a recorded range is now. 0, with an error, unless all of it has that presence. */
 uint64_t memory_locate(struct range range, enum presence presence, struct error *error);
 
-bool memory_allocate(struct replay *replay, const struct record_memory *memory);
+struct replayed_allocation {
+    struct range actual;
+    struct record_memory recorded;
+    const struct stack *stack;
+    uint64_t birth; /* how many launches came before it */
+    bool is_pool;   /* --find has seen a block in it */
+    bool is_shared; /* or a launch that was given an address behind its start */
+};
+
+/* The one that holds an actual address, or NULL. */
+struct replayed_allocation *memory_holder(uint64_t address);
+
+bool memory_allocate(struct replay *replay, const struct record *record);
 void memory_free(struct replay *replay, uint64_t address);
 void memory_end_context(struct replay *replay, uint64_t recorded);
 
@@ -312,6 +323,7 @@ struct replayed_module {
     struct ARRAY(uint64_t) kernel_ids;
     struct ARRAY(struct replayed_variable) variables;
     struct map variable_numbers; /* from 1, by name */
+    bool has_all_variables;
     struct map relocated; /* the actual address of each recorded variable, by its recorded one */
     uint64_t owner;       /* the id of the module whose variables it shares, or 0 */
     struct constant_copies constants; /* from that */
@@ -447,11 +459,19 @@ void host_visible_clear(struct replay *replay);
 /* calls.c: makes a call again from its description. */
 
 record_handler play_call;
+void calls_clear(void);
 bool attributes_translate(struct replay *replay, CUlaunchAttribute *attributes, size_t count);
 
 /* launches.c: launches of kernels and graphs. */
 
-record_handler play_launch, play_graph_launch;
+record_handler play_launch;
+
+/* A graph as the driver has it. */
+bool launch_whole_graph(struct replay *replay, const struct record *record);
+
+/* graphs.c: sends a graph's work node by node, where the recording lists it and that is needed. */
+
+record_handler play_node, play_graph_launch;
 
 /* replay.c: the loop over the records. */
 

@@ -3,13 +3,17 @@
 #include <string.h>
 
 #include "replay/extract.h"
+#include "replay/find.h"
 
 #define MAX_ATTRIBUTES 32
 
 /* `kernel` is NULL for a graph, here and below. */
-static bool launch_begins(struct replay *replay, const struct replayed_kernel *kernel, void *stream)
+static bool launch_begins(struct replay *replay, const struct record *record,
+                          const struct replayed_kernel *kernel,
+                          const struct launch_parameters *parameters, void *stream)
 {
-    return constants_copy(replay, kernel, stream) && timer_start(replay, stream);
+    return find_before_work(replay, stream) && constants_copy(replay, kernel, stream)
+        && find_before_launch(replay, record, kernel, parameters) && timer_start(replay, stream);
 }
 
 /* Where a fault is expected, each launch is waited for, to learn which one it is. */
@@ -24,7 +28,7 @@ static bool launch_ends(struct replay *replay, const struct record *record,
     if (!outcome->first_replaced && (kernel ? kernel->replaced : outcome->replaced))
         outcome->first_replaced = outcome->history.launches;
     bool awaits_host = !kernel && record->graph_launch.flags & RECORD_IN_STEP;
-    return timer_stop(replay, kernel, stream)
+    return timer_stop(replay, kernel, stream) && find_after_launch(replay)
         && (!replay->index->fault || awaits_host
             || must(replay->error, cuStreamSynchronize, stream))
         && order_add_work(replay, kernel ? record->launch.stream : record->graph_launch.stream,
@@ -79,27 +83,25 @@ bool play_launch(struct replay *replay, const struct record *record)
 
     bool chosen = replay->outcome->history.launches + 1 == replay->extracted_launch;
     return (!chosen || extract_before(replay, record, kernel, parameters))
-        && launch_begins(replay, kernel, stream) && send(replay, record, kernel, parameters, stream)
+        && launch_begins(replay, record, kernel, parameters, stream)
+        && send(replay, record, kernel, parameters, stream)
         && launch_ends(replay, record, kernel, stream) && (!chosen || extract_after(replay));
 }
 
-bool play_graph_launch(struct replay *replay, const struct record *record)
+bool launch_whole_graph(struct replay *replay, const struct record *record)
 {
     const struct record_graph_launch *launch = &record->graph_launch;
     void *graph = handle_find("CUgraphExec", launch->graph);
     void *stream = NULL;
-    uint64_t before = replay->outcome->history.launches;
     if (!graph)
         return error_set(replay->error, "a graph is launched that was not recorded");
-    if (replay->extracted_launch > before
-        && replay->extracted_launch <= before + launches_in(record))
-        return error_set(replay->error, "that launch is part of a graph; choose one that is not");
     if (!stream_for(launch->stream, &stream, replay->error))
         return false;
     if (launch->flags & RECORD_CAPTURED)
         return must(replay->error, cuGraphLaunch, graph, stream);
 
     host_nodes_synchronize(stream, launch->flags & RECORD_IN_STEP);
-    return launch_begins(replay, NULL, stream) && must(replay->error, cuGraphLaunch, graph, stream)
+    return launch_begins(replay, record, NULL, NULL, stream)
+        && must(replay->error, cuGraphLaunch, graph, stream)
         && launch_ends(replay, record, NULL, stream);
 }

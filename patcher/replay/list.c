@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "api/table.h"
 #include "api/walk.h"
@@ -80,16 +81,49 @@ static void put_launch(struct buffer *out, const struct recording_index *index,
 }
 
 static void put_graph_launch(struct buffer *out, const struct recording_index *index,
-                             const struct record *record, uint64_t launches)
+                             const struct listing *listing, const struct record *record)
 {
     const uint32_t *names = (const void *)record->bytes;
+    const struct record *node = nodes_of(&listing->graphs, record);
     buffer_printf(out, "graph 0x%" PRIx64, record->graph_launch.graph);
     put_stream(out, record->graph_launch.stream, record->graph_launch.flags);
     stack_print_place(out, ", from ", record->stack);
     for (uint64_t i = 0; i < launches_in(record); i++) {
-        buffer_printf(out, "\n  launch %" PRIu64 ": ", launches + 1 + i);
-        list_kernel(out, index_name(index, names[i]));
+        buffer_puts(out, "\n  ");
+        while (node && node->node.kind != NODE_LAUNCH)
+            node++;
+        if (node) {
+            struct record launch = node_as_work(node++, 0);
+            put_launch(out, index, &launch, listing->launches + i);
+            stack_print_place(out, ", from ", launch.stack);
+        } else {
+            buffer_printf(out, "launch %" PRIu64 ": ", listing->launches + 1 + i);
+            list_kernel(out, index_name(index, names[i]));
+        }
     }
+}
+
+/* False for the end of one that began before the recording. */
+static bool put_nvtx_range(struct buffer *out, struct listing *listing, const struct record *record)
+{
+    struct listed_range *ranges = listing->ranges.items;
+    size_t after = listing->ranges.count;
+    if (!record->range.ends) {
+        char *name = strndup(record->bytes, record->size);
+        if (name && !array_push(&listing->ranges, {record->range.key, name}))
+            free(name);
+        put_text(out, "begin range ", record);
+        return true;
+    }
+    while (after > 0 && ranges[after - 1].key != record->range.key)
+        after--;
+    if (after == 0)
+        return false;
+    buffer_puts(out, "end range ");
+    text_escape(out, ranges[after - 1].name);
+    free(ranges[after - 1].name);
+    memmove(ranges + after - 1, ranges + after, (listing->ranges.count-- - after) * sizeof *ranges);
+    return true;
 }
 
 static void put_side(struct buffer *out, const char *word, const struct copy_side *side)
@@ -124,7 +158,8 @@ static bool put_host_memory(struct buffer *out, const struct record *record)
 {
     switch (record->type) {
     case RECORD_HOST_WRITE:
-        put_range(out, "the host writes ", record->data.place, record->data.size);
+        put_range(out, record->host.range ? "the host writes " : "restore ", record->data.place,
+                  record->data.size);
         return true;
     case RECORD_HOST_READ:
         put_range(out, "the host can read ", record->data.place, record->data.size);
@@ -140,10 +175,18 @@ static bool put_host_memory(struct buffer *out, const struct record *record)
     }
 }
 
-void list_record(struct buffer *out, const struct recording_index *index,
-                 const struct record *record, uint64_t launches)
+static void put_record(struct buffer *out, const struct recording_index *index,
+                       struct listing *listing, const struct record *record)
 {
     switch (record->type) {
+    case RECORD_WINDOW:
+        buffer_printf(out, "a window, whose launch 1 is launch %" PRIu64 " of the run",
+                      record->value + 1);
+        break;
+    case RECORD_RANGE:
+        if (!put_nvtx_range(out, listing, record))
+            return;
+        break;
     case RECORD_GAP:
         put_text(out, "incomplete: ", record);
         break;
@@ -191,10 +234,10 @@ void list_record(struct buffer *out, const struct recording_index *index,
         put_zeros(out, record);
         break;
     case RECORD_LAUNCH:
-        put_launch(out, index, record, launches);
+        put_launch(out, index, record, listing->launches);
         break;
     case RECORD_GRAPH_LAUNCH:
-        put_graph_launch(out, index, record, launches);
+        put_graph_launch(out, index, listing, record);
         break;
     case RECORD_WAIT:
         if (record->value >= RECORD_ALL_CONTEXTS)
@@ -217,4 +260,20 @@ void list_record(struct buffer *out, const struct recording_index *index,
     if (record->type != RECORD_GRAPH_LAUNCH)
         stack_print_place(out, ", from ", record->stack);
     buffer_putc(out, '\n');
+}
+
+bool list_record(struct buffer *out, const struct recording_index *index, struct listing *listing,
+                 const struct record *record, struct error *error)
+{
+    put_record(out, index, listing, record);
+    listing->launches += launches_in(record);
+    return record->type != RECORD_NODE || nodes_take(&listing->graphs, record, error);
+}
+
+void listing_free(struct listing *listing)
+{
+    nodes_clear(&listing->graphs);
+    ARRAY_EACH (range, &listing->ranges)
+        free(range->name);
+    array_free(&listing->ranges);
 }

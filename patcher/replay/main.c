@@ -1,4 +1,4 @@
-/* The program behind `cupatch replay` and `cupatch extract`. */
+/* The program behind `cupatch replay`, `cupatch extract`, and `cupatch diff` of recordings. */
 #include "replay/internal.h"
 
 #include <fcntl.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "replay/extract.h"
 #include "replay/replacement.h"
 #include "replay/report.h"
@@ -16,6 +17,7 @@
 
 #define ATTEMPT_VARIABLE "CUPATCH_REPLAY_ATTEMPT"
 #define MAX_ATTEMPTS 4
+#define USUAL_PASSES 3
 #define FLUSH_SIZE ((size_t)64 << 10)
 
 enum replay_status {
@@ -31,6 +33,9 @@ struct replay_job {
     struct replay given; /* what each replay starts from */
     struct recording_reader reader;
     struct recording_index index;
+    struct recording_reader other_reader; /* of `diff` */
+    struct recording_index other_index;
+    struct find_results findings;
     struct buffer out;
     int out_fd;
     enum replay_status status;
@@ -57,6 +62,28 @@ static bool parse_symbols(struct replay_job *job)
     return true;
 }
 
+static bool parse_find(struct replay_job *job)
+{
+    const char *goal = job->words[REPLAY_FIND];
+    bool is_nan = text_is_word(goal, "nan");
+    job->findings = (struct find_results){is_nan ? FIND_NAN : FIND_DIVERGENCE,
+                                          .wants_all = *job->words[REPLAY_ALL]};
+    if (!*goal)
+        return !*job->words[REPLAY_ALL] || *job->words[REPLAY_OTHER]
+            || error_set(&job->error,
+                         "--all lists what --find finds; add --find divergence or --find nan");
+    if (!is_nan && !text_is_word(goal, "divergence"))
+        return error_set(&job->error, "--find %s: use divergence or nan", goal);
+    if (*job->words[REPLAY_LIST] || *job->words[REPLAY_KERNEL])
+        return error_set(&job->error, "--find does not work with --%s; leave one of them out",
+                         *job->words[REPLAY_LIST] ? "list" : "kernel");
+    if (is_nan && job->repeat > 0)
+        return error_set(&job->error, "--find nan makes one pass; leave out --repeat");
+    return job->repeat != 1
+        || error_set(&job->error,
+                     "--find divergence compares passes, so --repeat must be 2 or more");
+}
+
 static bool parse(struct replay_job *job)
 {
     const char *tolerance = job->words[REPLAY_TOLERANCE];
@@ -71,6 +98,7 @@ static bool parse(struct replay_job *job)
         && parse_count(job, "--repeat", REPLAY_REPEAT, 1, &job->repeat)
         && parse_count(job, "--min-readbacks", REPLAY_MIN_READBACKS, 0, &job->min_readbacks)
         && parse_count(job, "--launch", REPLAY_LAUNCH, 1, &job->given.extracted_launch)
+        && parse_find(job)
         && (!*tolerance || tolerance_parse(&job->given.tolerance, tolerance, &job->error));
 }
 
@@ -95,25 +123,24 @@ static bool flush(struct replay_job *job)
 static bool print(struct replay_job *job, struct replay_report report)
 {
     report.path = job->path;
-    report.index = &job->index;
+    report.index = report.index ? report.index : &job->index;
     report.has_tolerance = job->given.tolerance.relative > 0;
     report.min_readbacks = job->min_readbacks;
-    job->status = !report.outcome || is_reproduced(&report) ? EQUAL : DIFFERENT;
+    job->status = !report.outcome || is_in_order(&report) ? EQUAL : DIFFERENT;
     (*job->words[REPLAY_JSON] ? report_json : report_text)(&job->out, &report);
     return flush(job);
 }
 
 static bool run_list(struct replay_job *job)
 {
-    uint64_t launches = 0;
+    struct listing listing = {0};
+    bool listed = true;
     for (struct record record;
-         !*job->words[REPLAY_JSON] && recording_next(&job->reader, &record, &job->error);) {
-        list_record(&job->out, &job->index, &record, launches);
-        launches += launches_in(&record);
-        if (job->out.size > FLUSH_SIZE && !flush(job))
-            return false;
-    }
-    return !job->reader.failed && print(job, (struct replay_report){0});
+         listed && !*job->words[REPLAY_JSON] && recording_next(&job->reader, &record, &job->error);)
+        listed = list_record(&job->out, &job->index, &listing, &record, &job->error)
+              && (job->out.size <= FLUSH_SIZE || flush(job));
+    listing_free(&listing);
+    return listed && !job->reader.failed && print(job, (struct replay_report){0});
 }
 
 /* A new process has its own memory elsewhere, so an address that is taken is likely free there. */
@@ -147,6 +174,20 @@ static bool run_repeatedly(struct replay_job *job, struct replay_outcome *outcom
     }
 }
 
+/* Timing sends a graph's nodes one at a time, which hides a race between its branches. */
+static bool run_graphs_whole(struct replay_job *job, struct replay_outcome *outcome)
+{
+    struct replay replay = job->given;
+    uint64_t nanoseconds = outcome->nanoseconds;
+    if (!replay.timed || !job->index.has_built_lists || outcome->fault || outcome->was_stopped
+        || outcome->different)
+        return true;
+    replay.timed = false;
+    bool done = replay_run(&replay, outcome);
+    outcome->nanoseconds = nanoseconds;
+    return done;
+}
+
 static bool run_replay(struct replay_job *job)
 {
     static struct replacement_plan replacement;
@@ -159,7 +200,7 @@ static bool run_replay(struct replay_job *job)
     job->given.timed = job->repeat > 0 || *kernels;
     if (!reserve(job) || !divert_device_printf(job)
         || (*kernels && !replacement_plan(&replacement, kernels, &job->given))
-        || !run_repeatedly(job, &outcome))
+        || !run_repeatedly(job, &outcome) || !run_graphs_whole(job, &outcome))
         return false;
     if (*kernels && !outcome.replaced && !outcome.fault)
         return error_set(&job->error, "%s has none of its kernels; --list names them", kernels);
@@ -180,6 +221,62 @@ static bool run_replay(struct replay_job *job)
     return print(job, report);
 }
 
+static bool run_find(struct replay_job *job)
+{
+    static struct replay_outcome outcome;
+    if (!reserve(job) || !divert_device_printf(job))
+        return false;
+    bool done = job->findings.goal == FIND_NAN
+                  ? find_nan(&job->given, &outcome, &job->findings)
+                  : find_divergence(&job->given, job->repeat ? job->repeat : USUAL_PASSES, &outcome,
+                                    &job->findings);
+    return done
+        && print(job, (struct replay_report){.outcome = &outcome, .findings = &job->findings});
+}
+
+static bool open_recording(struct replay_job *job, struct recording_reader *reader,
+                           struct recording_index *index)
+{
+    int fd = open(job->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    bool opened = recording_open(reader, fd, &job->error);
+    reader->checks_data = *job->words[REPLAY_LIST];
+    opened = opened && index_build(index, reader, &job->error);
+    reader->checks_data = false;
+    return opened;
+}
+
+/* One process replays both, so it reserves the addresses of both. `job->path` names the one that an
+ * error is about. */
+static bool run_diff(struct replay_job *job)
+{
+    static struct replay_outcome outcomes[2];
+    struct replay given[2] = {job->given, job->given};
+    struct replay_report reports[2] = {
+        {job->path, &job->index, &outcomes[0], .findings = &job->findings},
+        {job->words[REPLAY_OTHER], &job->other_index, .outcome = &outcomes[1]},
+    };
+    given[1].reader = &job->other_reader;
+    given[1].index = &job->other_index;
+    job->path = reports[1].path;
+    if (!open_recording(job, &job->other_reader, &job->other_index))
+        return false;
+    if (job->index.launches + job->other_index.launches == 0)
+        return error_set(&job->error, "neither recording has a launch, so nothing can be compared");
+    job->path = reports[0].path;
+    ARRAY_EACH (range, &job->other_index.reservations)
+        array_push(&job->index.reservations, *range);
+    ranges_merge(&job->index.reservations);
+    if (!reserve(job) || !divert_device_printf(job))
+        return false;
+    bool done = find_difference(given, outcomes, &job->findings);
+    job->path = reports[outcomes[1].repeats > 0].path;
+    if (!done)
+        return false;
+    job->status = are_alike(reports) ? EQUAL : DIFFERENT;
+    (*job->words[REPLAY_JSON] ? difference_json : difference_text)(&job->out, reports);
+    return flush(job);
+}
+
 /* The new file is then replayed, by a new process, which shows that it has all that it needs. */
 static bool run_extract(struct replay_job *job)
 {
@@ -196,14 +293,14 @@ static bool run_extract(struct replay_job *job)
 
 static bool run(struct replay_job *job)
 {
-    int fd = open(job->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool opened = recording_open(&job->reader, fd, &job->error);
-    job->reader.checks_data = *job->words[REPLAY_LIST];
-    if (!opened || !index_build(&job->index, &job->reader, &job->error))
+    if (!open_recording(job, &job->reader, &job->index))
         return false;
-    job->reader.checks_data = false;
     if (*job->words[REPLAY_LIST])
         return run_list(job);
+    if (*job->words[REPLAY_OTHER])
+        return run_diff(job);
+    if (*job->words[REPLAY_FIND])
+        return run_find(job);
     return job->given.extracted_launch ? run_extract(job) : run_replay(job);
 }
 
@@ -212,7 +309,8 @@ static struct replay_job job;
 /* The driver's exit handlers would wait for the work. */
 static void give_up(const struct replay *replay)
 {
-    if (!print(&job, (struct replay_report){.outcome = replay->outcome}))
+    job.path = replay->index == &job.index ? job.path : job.words[REPLAY_OTHER];
+    if (!print(&job, (struct replay_report){.index = replay->index, .outcome = replay->outcome}))
         message("%s: %s", job.path, job.error.text);
     _exit(DIFFERENT);
 }
@@ -226,7 +324,7 @@ static int finish(void)
 int main(int argc, char **argv)
 {
     if (argc < REPLAY_WORD_COUNT) {
-        message("this program is started by cupatch replay and cupatch extract");
+        message("this program is started by cupatch replay, extract and diff");
         return REFUSED;
     }
     job.given = (struct replay){&job.reader, &job.index, .error = &job.error, .on_stuck = give_up};

@@ -1,6 +1,7 @@
 #include "replay/internal.h"
 
 #include <inttypes.h>
+#include <search.h>
 
 #define GPU_PAGE ((uint64_t)2 << 20)
 
@@ -21,12 +22,8 @@ struct physical_block {
     uint64_t users; /* of each page, added up */
 };
 
-struct replayed_allocation {
-    struct range actual;
-    struct record_memory recorded;
-};
-
 static struct map allocations; /* by recorded address */
+static void *holders;          /* a tree of those; of two that overlap, it has the newer */
 static struct map blocks;      /* by the actual address of each of their pages */
 static struct map mappings;    /* by the same: how many of the recording's own cuMemMap touch it */
 
@@ -83,6 +80,14 @@ static void unmap_idle(struct replay *replay)
     }
 }
 
+/* So that each pass of --find starts alike. */
+static bool clear(struct replay *replay, struct range range)
+{
+    void *stream = replay->context->copy_stream;
+    return must(replay->error, cuMemsetD8Async, range.address, 0, range.size, stream)
+        && must(replay->error, cuStreamSynchronize, stream);
+}
+
 static bool map_block(struct replay *replay, struct range range)
 {
     uint64_t handle = 0;
@@ -94,7 +99,8 @@ static bool map_block(struct replay *replay, struct range range)
     if (!driver_check("an allocation", result, replay->error))
         return false;
     bool mapped = must(replay->error, cuMemMap, range.address, range.size, 0, handle, 0)
-               && must(replay->error, cuMemSetAccess, range.address, range.size, &full_access, 1);
+               && must(replay->error, cuMemSetAccess, range.address, range.size, &full_access, 1)
+               && (!replay->search || clear(replay, range));
     drive(cuMemRelease, handle);
     struct physical_block *block =
         mapped ? map_at(&blocks, range.address, sizeof *block, replay->error) : NULL;
@@ -134,8 +140,23 @@ static bool prepare_mapping(struct replay *replay, struct range range)
     return count_mapping(range, 1) || error_set(replay->error, "out of memory");
 }
 
-bool memory_allocate(struct replay *replay, const struct record_memory *memory)
+struct replayed_allocation *memory_holder(uint64_t address)
 {
+    struct replayed_allocation **node = tfind(&(struct range){address, 1}, &holders, range_compare);
+    return node ? *node : NULL;
+}
+
+static void forget(struct replayed_allocation *allocation)
+{
+    if (memory_holder(allocation->actual.address) == allocation)
+        tdelete(allocation, &holders, range_compare);
+    map_put(&allocations, allocation->recorded.address, NULL);
+    free(allocation);
+}
+
+bool memory_allocate(struct replay *replay, const struct record *record)
+{
+    const struct record_memory *memory = &record->memory;
     struct range actual = {memory->address, memory->size};
     size_t total = 0;
     if (!(actual.address = address_in_reservation(actual)))
@@ -148,9 +169,14 @@ bool memory_allocate(struct replay *replay, const struct record_memory *memory)
     /* What a graph copies may be named twice. The older memory then stays to the end. */
     struct replayed_allocation *allocation =
         map_at(&allocations, memory->address, sizeof *allocation, replay->error);
-    if (allocation)
-        *allocation = (struct replayed_allocation){actual, *memory};
-    return allocation != NULL;
+    if (!allocation)
+        return false;
+    while (tdelete(&actual, &holders, range_compare))
+        continue;
+    *allocation = (struct replayed_allocation){actual, *memory, record->stack,
+                                               .birth = replay->outcome->history.launches};
+    return tsearch(allocation, &holders, range_compare)
+        || error_set(replay->error, "out of memory");
 }
 
 /* A graph's memory stays, since the graph may be launched again. Other memory goes at once, so
@@ -168,8 +194,7 @@ void memory_free(struct replay *replay, uint64_t address)
             unmap(block);
         }
     }
-    map_put(&allocations, address, NULL);
-    free(allocation);
+    forget(allocation);
 }
 
 void memory_end_context(struct replay *replay, uint64_t recorded)
@@ -190,8 +215,7 @@ void memory_unmapped(struct range range)
         if (allocation && allocation->recorded.kind == MEMORY_MAPPED) {
             step = allocation->actual.size;
             count_mapping(allocation->actual, -1);
-            map_put(&allocations, at, NULL);
-            free(allocation);
+            forget(allocation);
         }
     }
 }
@@ -207,6 +231,8 @@ static void allocation_free(void *value)
 void memory_clear(void)
 {
     struct physical_block *block = NULL;
+    while (holders)
+        tdelete(*(void **)holders, &holders, range_compare);
     map_clear(&allocations, allocation_free);
     map_free(&mappings);
     for (size_t cursor = 0; (block = map_next(&blocks, &cursor, NULL));)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cubin/contents.h"
+#include "cubin/variables.h"
 #include "cuda/jit_options.h"
 
 /* Refuses bytes in which the driver would look for more than there is. */
@@ -230,37 +230,18 @@ bool play_variable(struct replay *replay, const struct record *record)
         || error_set(replay->error, "out of memory");
 }
 
-static void list_ptx_variables(struct replayed_module *module, struct ptx_text ptx)
+static void list_named_variable(void *module, const struct image_variable *variable)
 {
-    for (struct ptx_variable variable; ptx_next_variable(&ptx, &variable);) {
-        char *name = strndup(variable.name.start, variable.name.size);
-        if (name)
-            module_variable(module, name);
-        free(name);
-    }
+    find_variable(module, variable->name, variable->is_managed);
 }
 
 bool module_list_variables(struct replay *replay, struct replayed_module *module)
 {
     if (!read_image(replay, module))
         return false;
-
-    struct device_code code = {replay->data.data, replay->data.size};
-    struct device_image image;
-    struct buffer bytes = {0};
-    struct cubin cubin;
-    struct error unread;
-    bool read = (device_image_for_symbols(code, replay->architecture, &image)
-                 || device_image_choose(code, replay->architecture, &image, &unread))
-             && device_image_unpack(&image, &bytes, &unread);
-    if (read && image.kind == IMAGE_PTX)
-        list_ptx_variables(module, (struct ptx_text){buffer_text(&bytes), bytes.size});
-    if (read && image.kind == IMAGE_CUBIN && cubin_open(&cubin, bytes.data, bytes.size, &unread)) {
-        struct cubin_variable variable;
-        for (size_t cursor = 0; cubin_next_variable(&cubin, &cursor, &variable);)
-            find_variable(module, variable.name, variable.space == CUBIN_MANAGED);
-    }
-    buffer_free(&bytes);
+    image_each_variable((struct device_code){replay->data.data, replay->data.size},
+                        replay->architecture, list_named_variable, module);
+    module->has_all_variables = true;
     return true;
 }
 

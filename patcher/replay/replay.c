@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "replay/extract.h"
+#include "replay/find.h"
 #include "replay/zeros.h"
 
 /* What follows a gap may differ for that reason, so it cannot speak against an extracted launch
@@ -29,8 +30,8 @@ static bool play_context_end(struct replay *replay, const struct record *record)
 {
     struct replay_context *context = record->value ? context_find(replay, record->value) : NULL;
     if (context
-        && !(context_enter(replay, context) && timers_read(replay, context)
-             && readbacks_end_context(replay, context)))
+        && !(find_end_context(replay) && context_enter(replay, context)
+             && timers_read(replay, context) && readbacks_end_context(replay, context)))
         return false;
     memory_end_context(replay, record->value);
     if (!context)
@@ -73,6 +74,8 @@ static record_handler *const handlers[RECORD_TYPE_END] = {
     [RECORD_HOST_CHECK] = play_host_check,
     [RECORD_ZERO_WRITE] = play_zero_write,
     [RECORD_ZERO_READ] = play_zero_read,
+    [RECORD_NODE] = play_node,
+    [RECORD_BLOCK] = find_play_block,
 };
 
 static bool begin(struct replay *replay)
@@ -103,10 +106,11 @@ static bool accept_fault(struct replay *replay, bool done)
 
 static bool play(struct replay *replay, const struct record *record)
 {
-    bool needs_context = record->type != RECORD_CONTEXT && record->type != RECORD_TIME;
+    bool needs_context = record->type != RECORD_CONTEXT && record->type != RECORD_TIME
+                      && record->type != RECORD_BLOCK;
     watchdog_expect(replay, record->type);
     return (replay->context || !needs_context || context_use(replay, 0))
-        && handlers[record->type](replay, record)
+        && handlers[record->type](replay, record) && find_after_record(replay)
         && (!replay->extract || extract_follow(replay, record)) && preload(replay);
 }
 
@@ -114,7 +118,8 @@ static bool finish(struct replay *replay)
 {
     struct replay_context *context = NULL;
     watchdog_expect(replay, RECORD_WAIT);
-    if (!host_visible_open_gate(replay, 0) || !contexts_synchronize(replay))
+    if (!host_visible_open_gate(replay, 0) || !contexts_synchronize(replay)
+        || !find_collect(replay))
         return false;
     order_wait(replay, RECORD_ALL_CONTEXTS);
     if (replay->host_visible_count > 0 && !(context_use(replay, 0) && host_visible_finish(replay)))
@@ -138,9 +143,9 @@ static bool play_all(struct replay *replay)
             return false;
     }
     host_nodes_release();
-    if (replay->reader->failed || replay->stopped || replay->outcome->fault)
+    if (replay->reader->failed || replay->outcome->fault)
         return !replay->reader->failed;
-    return accept_fault(replay, finish(replay));
+    return accept_fault(replay, replay->stopped ? find_collect(replay) : finish(replay));
 }
 
 /* Work that was stopped may never end, and the context could then not be destroyed. Its objects are
@@ -163,6 +168,8 @@ static void end(struct replay *replay, bool may_be_stuck)
     driver_take_fault();
     host_visible_clear(replay);
     order_clear();
+    calls_clear();
+    nodes_clear(&replay->graphs);
     buffer_free(&replay->data);
     buffer_free(&replay->spare);
 }
@@ -174,6 +181,7 @@ bool replay_run(struct replay *replay, struct replay_outcome *outcome)
     uint64_t start = clock_nanoseconds();
     done = done && play_all(replay);
     outcome->nanoseconds += clock_nanoseconds() - start;
+    outcome->was_stopped = replay->stopped;
     end(replay, !done || outcome->fault || replay->stopped);
     return done;
 }

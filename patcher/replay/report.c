@@ -37,6 +37,26 @@ bool is_reproduced(const struct replay_report *report)
         && outcome->readbacks >= report->min_readbacks && !is_unjudged(outcome);
 }
 
+/* A run may vary and have no NaN. */
+bool is_in_order(const struct replay_report *report)
+{
+    const struct find_results *findings = report->findings;
+    if (!findings)
+        return is_reproduced(report);
+    struct replay_outcome outcome = *report->outcome;
+    struct replay_report lenient = *report;
+    outcome.different = findings->goal == FIND_NAN ? 0 : outcome.different;
+    lenient.outcome = &outcome;
+    return findings->culprits.count == 0 && is_reproduced(&lenient)
+        && (findings->goal == FIND_NAN || !findings->handed_on.launch.number);
+}
+
+bool are_alike(const struct replay_report reports[2])
+{
+    return is_in_order(&reports[0]) && is_reproduced(&reports[1])
+        && !findings_part(reports->findings);
+}
+
 static int by_time(const void *a, const void *b)
 {
     const struct kernel_time *left = a;

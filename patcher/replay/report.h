@@ -2,19 +2,28 @@
 #ifndef CUPATCH_REPLAY_REPORT_H
 #define CUPATCH_REPLAY_REPORT_H
 
-#include "replay/internal.h"
+#include "replay/find.h"
 
 struct replay_report {
     const char *path;
     const struct recording_index *index;
     const struct replay_outcome *outcome;  /* NULL for a listing */
     const struct replay_outcome *baseline; /* of the recorded kernels, where others replaced them */
+    const struct find_results *findings;   /* of --find, or NULL */
     uint64_t min_readbacks;
     bool has_tolerance;
 };
 
 /* Whether the recording is whole, and all that it expects came about. */
 bool is_reproduced(const struct replay_report *report);
+
+/* For the exit status: whether it is reproduced, and --find has found nothing. */
+bool is_in_order(const struct replay_report *report);
+
+/* These are for `diff`, whose findings are the first report's. */
+bool are_alike(const struct replay_report reports[2]);
+void difference_text(struct buffer *out, const struct replay_report reports[2]);
+void difference_json(struct buffer *out, const struct replay_report reports[2]);
 
 void report_text(struct buffer *out, const struct replay_report *report);
 void report_json(struct buffer *out, const struct replay_report *report);

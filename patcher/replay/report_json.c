@@ -113,6 +113,8 @@ static void json_outcome(struct json *json, const struct replay_report *report)
         json_close_object(json);
     }
     json_times(json, report);
+    if (report->findings)
+        findings_json(json, report->findings, false);
 }
 
 void report_json(struct buffer *out, const struct replay_report *report)
@@ -138,5 +140,17 @@ void report_json(struct buffer *out, const struct replay_report *report)
         json_outcome(&json, report);
     else
         json_bool(&json, "compared", false);
+    json_close_object(&json);
+}
+
+void difference_json(struct buffer *out, const struct replay_report reports[2])
+{
+    struct json json = {.out = out};
+    json_open_object(&json, NULL);
+    json_uint(&json, "launches", reports->findings->launches);
+    json_bool(&json, "compared", reports->findings->launches > 0);
+    json_bool(&json, "complete", reports[0].index->gaps.count + reports[1].index->gaps.count == 0);
+    json_bool(&json, "reproduced", is_reproduced(&reports[0]) && is_reproduced(&reports[1]));
+    findings_json(&json, reports->findings, true);
     json_close_object(&json);
 }

@@ -179,6 +179,29 @@ static void put_verdict(struct buffer *out, const struct replay_report *report)
         buffer_puts(out, "\nnot judged: no readback follows a kernel of --kernel");
 }
 
+/* A finding says more than the last launches before a readback do. */
+static void put_findings(struct buffer *out, const struct replay_report *report)
+{
+    const struct find_results *findings = report->findings;
+    findings_text(out, findings, report->path, NULL);
+    if (report->outcome->different && findings->culprits.count == 0
+        && !findings->handed_on.launch.number)
+        buffer_puts(
+            out,
+            "but results differ from the recorded ones. --find runs one launch at a time, on "
+            "zeroed "
+            "memory, so it misses a race between streams, and a read of what was never written\n");
+}
+
+static void put_window_limits(struct buffer *out, const struct replay_report *report)
+{
+    const struct replay_outcome *outcome = report->outcome;
+    if (report->index->is_window && outcome->fault && !report->index->fault)
+        buffer_puts(out,
+                    "a window lacks what kernels took from the device heap before it, and memory "
+                    "that no whole, aligned pointer leads to\n");
+}
+
 void report_text(struct buffer *out, const struct replay_report *report)
 {
     const struct replay_outcome *outcome = report->outcome;
@@ -187,10 +210,13 @@ void report_text(struct buffer *out, const struct replay_report *report)
     if (outcome) {
         put_times(out, report);
         put_assumed(out, outcome->assumed);
-        if (outcome->different)
+        if (report->findings)
+            put_findings(out, report);
+        else if (outcome->different)
             put_difference(out, &outcome->first);
         put_host_visible(out, report);
         put_faults(out, outcome, report->index->fault);
+        put_window_limits(out, report);
         if (outcome->stuck_ns)
             put_stuck(out, outcome);
     }
@@ -211,4 +237,13 @@ void report_text(struct buffer *out, const struct replay_report *report)
         text_escape(out, *gap);
     }
     buffer_putc(out, '\n');
+}
+
+void difference_text(struct buffer *out, const struct replay_report reports[2])
+{
+    struct replay_report first = reports[0];
+    findings_text(out, first.findings, first.path, reports[1].path);
+    first.findings = NULL;
+    report_text(out, &first);
+    report_text(out, &reports[1]);
 }

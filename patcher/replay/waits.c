@@ -120,7 +120,7 @@ bool play_allocate(struct replay *replay, const struct record *record)
 {
     const struct record_memory *memory = &record->memory;
     void *stream = NULL;
-    if (!stream_for(memory->stream, &stream, replay->error) || !memory_allocate(replay, memory))
+    if (!stream_for(memory->stream, &stream, replay->error) || !memory_allocate(replay, record))
         return false;
     if (memory->flags & RECORD_CAPTURED)
         return capture_placeholder(replay, stream);

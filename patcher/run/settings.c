@@ -99,7 +99,14 @@ static bool append_value(struct buffer *out, enum setting setting, const char *v
     enum value_kind kind = setting_kind(setting, value);
     if (kind == VALUE_LIBRARY)
         return append_library(out, setting, value, error);
-    if (kind == VALUE_INPUT_FILE)
+    struct window_rule window = {0};
+    if (setting == SETTING_RECORD_WINDOW && kind == VALUE_KEYWORD
+        && !window_parse(value, &window, error))
+        return false;
+    if (window.kind == WINDOW_FILE) {
+        buffer_puts(out, "file:");
+        output_name_anchor(out, window.name);
+    } else if (kind == VALUE_INPUT_FILE)
         input_name_anchor(out, value);
     else if (kind == VALUE_INPUT_FOLDER || kind == VALUE_OUTPUT_FOLDER
              || (kind == VALUE_OUTPUT && output_name_kind(value) == OUTPUT_FILE))

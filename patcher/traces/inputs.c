@@ -1,7 +1,6 @@
 #include "traces/internal.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,17 +52,13 @@ static void add_once(struct trace_inputs *inputs, struct map *seen, const char *
 static bool may_be_trace(const char *path)
 {
     struct stat status;
-    char magic[sizeof TRACE_MAGIC - 1] = "";
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return false;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    if (access(path, R_OK) != 0)
         return true;
-    bool matches = read(fd, magic, sizeof magic) > 0 && !memcmp(magic, TRACE_MAGIC, sizeof magic);
-    close(fd);
     if (status.st_size == 0)
         message("%s: empty, and passed over", path);
-    return matches;
+    return file_starts_with(path, TRACE_MAGIC);
 }
 
 static bool add_folder(struct trace_inputs *inputs, struct map *seen, const char *folder,

@@ -173,6 +173,27 @@ char *write_utf8(char *to, uint32_t character)
     return to;
 }
 
+void text_shell_word(struct buffer *out, const char *path)
+{
+    bool is_plain = *path != '\0';
+    bool is_printable = true;
+    for (const char *at = path; *at; at += is_printable ? text_printable_length(at) : 1) {
+        is_plain &= text_is_in_name(*at) || strchr("./-+,:@%", *at);
+        is_printable &= text_printable_length(at) > 0;
+    }
+    buffer_puts(out, *path == '-' ? "./" : "");
+    buffer_puts(out, is_plain ? "" : is_printable ? "'" : "$'");
+    for (const char *at = path; *at; at++) {
+        if (is_printable && *at == '\'')
+            buffer_puts(out, "'\\''");
+        else if (is_printable || text_is_in_name(*at) || strchr("./- ", *at))
+            buffer_putc(out, *at);
+        else
+            buffer_printf(out, "\\x%02x", (unsigned char)*at);
+    }
+    buffer_puts(out, is_plain ? "" : "'");
+}
+
 void text_decimal(struct buffer *out, uint64_t value)
 {
     char *room = buffer_room(out, NUMBER_LIMIT);

@@ -14,10 +14,10 @@ static void widen(struct code_span *span, struct code_span more)
         span->end = more.end;
 }
 
-struct code_span cubin_code_addresses(const struct cubin *cubin, const char *variable)
+struct code_span cubin_addresses(const struct cubin *cubin, struct cubin_symbol holder,
+                                 bool only_code)
 {
     struct code_span span = {0};
-    struct cubin_symbol holder = cubin_find_symbol(cubin, variable);
     for (size_t i = 1; holder.section && i < cubin->section_count; i++) {
         struct cubin_section table = cubin_section(cubin, i);
         size_t count = table.header.sh_info == holder.section ? cubin_relocation_count(&table) : 0;
@@ -25,11 +25,18 @@ struct code_span cubin_code_addresses(const struct cubin *cubin, const char *var
             struct cubin_relocation relocation = cubin_relocation(&table, at);
             uint64_t offset = relocation.offset - holder.entry.st_value;
             if (offset < holder.entry.st_size
-                && ELF64_ST_TYPE(cubin_symbol(cubin, relocation.symbol).entry.st_info) == STT_FUNC)
+                && (!only_code
+                    || ELF64_ST_TYPE(cubin_symbol(cubin, relocation.symbol).entry.st_info)
+                           == STT_FUNC))
                 widen(&span, (struct code_span){offset, offset + ADDRESS_SIZE});
         }
     }
     return span;
+}
+
+struct code_span cubin_code_addresses(const struct cubin *cubin, const char *variable)
+{
+    return cubin_addresses(cubin, cubin_find_symbol(cubin, variable), true);
 }
 
 /* What follows the `=` of a variable's definition, up to its `;`. Empty if it has none. */

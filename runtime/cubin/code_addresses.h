@@ -17,6 +17,10 @@ struct code_span {
 
 struct code_span cubin_code_addresses(const struct cubin *cubin, const char *variable);
 
+/* Without `only_code`, the addresses of variables count too. */
+struct code_span cubin_addresses(const struct cubin *cubin, struct cubin_symbol holder,
+                                 bool only_code);
+
 /* In the code that this GPU would run. `for_debugging` is CU_JIT_GENERATE_DEBUG_INFO. */
 struct code_span image_code_addresses(struct whole_image *image, unsigned architecture,
                                       bool for_debugging, const char *variable);

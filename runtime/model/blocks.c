@@ -229,6 +229,20 @@ bool block_end(uint64_t start)
     return ends;
 }
 
+struct memory_blocks blocks_list(void)
+{
+    struct memory_blocks blocks = {0};
+    global_lock();
+    for (const struct block_chunk *chunk = store.chunks; chunk; chunk = chunk->older) {
+        for (size_t i = 0; i < CHUNK_NODES; i++) {
+            if (chunk->nodes[i].alive)
+                array_push(&blocks, chunk->nodes[i].block);
+        }
+    }
+    global_unlock();
+    return blocks;
+}
+
 bool block_at(uint64_t address, struct memory_block *block)
 {
     global_lock();

@@ -10,6 +10,7 @@ static struct map bodies;
 struct walk {
     struct graph_nodes *nodes;
     struct map allocations; /* by address, the node's index plus one */
+    unsigned other_types;
 };
 
 void source_node_added(struct cupatch_call *call)
@@ -49,6 +50,24 @@ void graph_node_read_kernel(struct graph_node *node, const CUDA_KERNEL_NODE_PARA
         layout && parameters_pack(&node->arguments, layout, launch->kernelParams, launch->extra);
 }
 
+static CUlaunchAttributeValue attribute_of(const struct graph_node *node, int attribute)
+{
+    CUlaunchAttributeValue value;
+    memset(&value, 0, sizeof value);
+    cuda.cuGraphKernelNodeGetAttribute(node->handle, attribute, &value);
+    return value;
+}
+
+static void read_attributes(struct graph_node *node)
+{
+    CUlaunchAttributeValue cluster = attribute_of(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    memcpy(node->cluster, &cluster.clusterDim, sizeof node->cluster);
+    node->is_cooperative = attribute_of(node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative;
+    node->is_updated_by_device =
+        attribute_of(node, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE)
+            .deviceUpdatableKernelNode.deviceUpdatable;
+}
+
 static void read_kernel(struct graph_node *node)
 {
     CUDA_KERNEL_NODE_PARAMS launch = {0};
@@ -59,6 +78,8 @@ static void read_kernel(struct graph_node *node)
     if (!launch.ctx && objects_are_followed)
         cuda.cuCtxGetCurrent(&node->launch.ctx);
     graph_node_read_kernel(node, &launch);
+    if (node->has_arguments)
+        read_attributes(node);
 }
 
 static void read_copy(struct graph_node *node)
@@ -74,6 +95,8 @@ static void read_memset(struct graph_node *node)
     CUDA_MEMSET_NODE_PARAMS fill = {0};
     cuda.cuGraphMemsetNodeGetParams(node->handle, &fill);
     node->copy = copy_of_memset(&fill);
+    node->value = fill.value;
+    node->value_size = fill.elementSize;
 }
 
 static void read_allocation(struct walk *walk, struct graph_node *node)
@@ -154,10 +177,10 @@ static void read_node(struct walk *walk, void *handle, void *outermost, bool con
         if (cuda.cuGraphChildGraphNodeGetGraph(handle, &child) == 0)
             read_graph(walk, child, outermost, conditional);
         return;
-    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
-        read_bodies(walk, handle, outermost);
-        return;
     default:
+        walk->other_types |= 1U << (unsigned)node.type % 32;
+        if (node.type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+            read_bodies(walk, handle, outermost);
         return;
     }
     array_push(walk->nodes, node);
@@ -188,12 +211,13 @@ static void read_graph(struct walk *walk, void *graph, void *outermost, bool con
     graph_order_free(&order);
 }
 
-struct graph_nodes graph_read(void *handle)
+struct graph_nodes graph_read(void *handle, unsigned *other_types)
 {
     struct graph_nodes nodes = {0};
     struct walk walk = {.nodes = &nodes};
     read_graph(&walk, handle, NULL, false);
     map_free(&walk.allocations);
+    *other_types = walk.other_types;
     return nodes;
 }
 

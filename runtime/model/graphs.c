@@ -1,6 +1,8 @@
 /* Executable graphs. The driver does not tell what one holds, so each change to it is followed. */
 #include "model/internal.h"
 
+atomic_bool graphs_launch_from_device;
+
 static struct graph *graph_argument(const struct cupatch_call *call)
 {
     return call_succeeded(call) ? object_of(KIND_GRAPH, pointer_argument(call, 0)) : NULL;
@@ -27,8 +29,18 @@ static struct context *context_of_nodes(const struct graph_nodes *nodes)
     return context_of_thread();
 }
 
+static bool is_for_device(const struct cupatch_call *call)
+{
+    struct field parameters = field_parameter(call, "instantiateParams");
+    uint64_t flags = parameters.type ? number_member(field_doubted(parameters), "flags")
+                                     : field_number(field_parameter(call, "flags"));
+    return flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
+}
+
 void source_offering(struct cupatch_call *call)
 {
+    if (meaning_of(call->function) == MEANING_INSTANTIATES && is_for_device(call))
+        graphs_launch_from_device = true;
     RAISE(source_offering, call);
 }
 
@@ -38,7 +50,8 @@ void graph_instantiated(struct cupatch_call *call)
     if (!call_succeeded(call))
         return;
     bool edited = running_tools->edit_graphs;
-    struct graph_nodes nodes = graph_read(pointer_argument(call, 1));
+    unsigned other_types = 0;
+    struct graph_nodes nodes = graph_read(pointer_argument(call, 1), &other_types);
     const struct context *context = objects_are_followed ? context_of_nodes(&nodes) : NULL;
     object_end(object_of(KIND_GRAPH, output_argument(call, 0)), UINT64_MAX);
 
@@ -46,6 +59,7 @@ void graph_instantiated(struct cupatch_call *call)
     struct graph *graph = object_new(KIND_GRAPH, output_argument(call, 0));
     if (graph) {
         graph->nodes = nodes;
+        graph->other_types = other_types;
         graph->version = 1;
         graph->source = edited ? use_source(pointer_argument(call, 1)) : NULL;
         ARRAY_EACH (node, &nodes) {
@@ -141,7 +155,7 @@ static struct graph_node **by_rank(const struct graph_nodes *nodes)
  */
 static void take_nodes(struct graph *graph, const void *outer, void *source)
 {
-    struct graph_nodes news = graph_read(source);
+    struct graph_nodes news = graph_read(source, &(unsigned){0});
     struct graph_node **old = by_rank(&graph->nodes);
     struct graph_node **fresh = by_rank(&news);
     size_t next[2][CU_GRAPH_NODE_TYPE_MEM_FREE + 1] = {{0}};
@@ -210,12 +224,15 @@ void graph_node_set(struct cupatch_call *call)
         node->stack = node->name == name ? node->stack : stack_here();
         node->version = ++graph->version;
     } else if (node && graph_node_writes(node)) {
-        struct copy copy = node->type == CU_GRAPH_NODE_TYPE_MEMCPY
-                             ? copy_of_shape(any ? &any->memcpy.copyParams : given)
-                             : copy_of_memset(any ? (const void *)&any->memset : given);
+        const CUDA_MEMSET_NODE_PARAMS *fill = any ? (const void *)&any->memset : given;
+        bool is_copy = node->type == CU_GRAPH_NODE_TYPE_MEMCPY;
+        struct copy copy =
+            is_copy ? copy_of_shape(any ? &any->memcpy.copyParams : given) : copy_of_memset(fill);
         copy_place_ends(&copy);
         global_lock();
         node->copy = copy;
+        node->value = is_copy ? 0 : fill->value;
+        node->value_size = is_copy ? 0 : fill->elementSize;
         node->version = ++graph->version;
         global_unlock();
     }

@@ -122,7 +122,7 @@ call_step graph_destroyed;
 call_step source_destroying, source_node_added, source_node_destroying;
 
 /* The graph's nodes, as they are now. */
-struct graph_nodes graph_read(void *handle);
+struct graph_nodes graph_read(void *handle, unsigned *other_types);
 void graph_node_read_kernel(struct graph_node *node, const CUDA_KERNEL_NODE_PARAMS *launch);
 void graph_nodes_free(struct graph_nodes *nodes);
 

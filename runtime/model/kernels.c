@@ -195,6 +195,17 @@ struct kernel *kernel_function(struct kernel *kernel, struct context *context)
     return result == 0 ? meet_function(handle, kernel, context) : NULL;
 }
 
+void kernel_seek_library(struct kernel *function, struct context *context)
+{
+    struct cuda_objects kernels = objects_list(KIND_KERNEL);
+    for (size_t i = 0; i < kernels.count && !function->library_kernel; i++) {
+        struct kernel *each = (struct kernel *)kernels.items[i];
+        if (each->is_library_kernel && each->name == function->name)
+            kernel_function(each, context);
+    }
+    array_free(&kernels);
+}
+
 struct module *kernel_module(struct kernel *kernel)
 {
     void *handle = NULL;

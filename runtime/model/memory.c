@@ -90,6 +90,14 @@ static struct allocation *find(enum allocation_space space, uint64_t start, uint
     return allocation;
 }
 
+struct allocation *allocation_of(enum allocation_space space, uint64_t handle)
+{
+    global_lock();
+    struct allocation *found = find(space, handle, 1);
+    global_unlock();
+    return found;
+}
+
 struct allocation *allocation_at(uint64_t address)
 {
     global_lock();

@@ -199,6 +199,10 @@ struct kernel *kernel_function(struct kernel *kernel, struct context *context);
 struct module *kernel_module(struct kernel *kernel);
 const struct parameter_layout *kernel_parameters(struct kernel *kernel);
 
+/* For a graph's function: the driver does not tell which CUkernel that came from. So each of its
+ * name is tried, which sets `library_kernel`. */
+void kernel_seek_library(struct kernel *function, struct context *context);
+
 /* The one lasting copy of a name. NULL for NULL, and without memory. */
 const char *kernel_lasting_name(const char *text);
 
@@ -227,8 +231,13 @@ struct graph_node {
             CUDA_KERNEL_NODE_PARAMS launch; /* `func` may be a CUkernel; it has no arguments */
             struct buffer arguments;        /* packed, if a tool wants them */
             bool has_arguments;
+            uint32_t cluster[3]; /* these three are read with the arguments */
+            bool is_cooperative, is_updated_by_device;
         };
-        struct copy copy; /* or memset */
+        struct {
+            struct copy copy;           /* or memset */
+            uint32_t value, value_size; /* of a memset */
+        };
         struct {
             uint64_t address, bytes;
             int device;  /* of a free, NO_DEVICE unless the same graph allocates the memory */
@@ -242,16 +251,26 @@ static inline bool graph_node_writes(const struct graph_node *node)
     return node->type == CU_GRAPH_NODE_TYPE_MEMCPY || node->type == CU_GRAPH_NODE_TYPE_MEMSET;
 }
 
+/* Whether it is a kernel that runs with each launch of its graph. */
+static inline bool graph_node_launches(const struct graph_node *node)
+{
+    return node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->disabled && !node->conditional;
+}
+
 struct graph {
     struct cuda_object object;
     struct graph_nodes ARRAY(struct graph_node) nodes; /* set with the global lock */
     unsigned version;                                  /* rises from 1 as nodes are set */
     bool has_copies, has_memory;
+    unsigned other_types; /* a bit for each type of node that it has, and `nodes` lacks */
 
     struct map places; /* by a node's handle, its index plus one */
     struct source_graph *source;
     uint64_t reserved[MEMORY_DEVICES]; /* by the launch under way */
 };
+
+/* The process has a graph that kernels can launch, which then runs beside the rest of theirs. */
+extern atomic_bool graphs_launch_from_device;
 
 /* While a tool edits graphs: the graph that it was instantiated from, which is kept for that. */
 void *graph_source(const struct graph *graph);
@@ -307,6 +326,9 @@ struct allocation {
  * lock that its tool takes at `ended`, the record stays valid. */
 struct allocation *allocation_at(uint64_t address);
 
+/* The same for the handle of an array or of physical memory. */
+struct allocation *allocation_of(enum allocation_space space, uint64_t handle);
+
 /* What a pool has handed out: a part of one allocation, or of mappings that follow each other. */
 struct memory_block {
     uint64_t start;
@@ -337,6 +359,10 @@ uint64_t blocks_mark(void);
 
 /* Copies the block that holds an address. False if there is none. */
 bool block_at(uint64_t address, struct memory_block *block);
+
+/* The live ones. The caller frees the list. */
+struct memory_blocks ARRAY(struct memory_block);
+struct memory_blocks blocks_list(void);
 
 #define MEMORY_NO_CAP UINT64_MAX
 

@@ -6,6 +6,7 @@
 #define CUPATCH_MODEL_TOOL_H
 
 #include "cuda/linker.h"
+#include "model/nvtx.h"
 #include "model/work.h"
 #include "settings/settings.h"
 #include "summary/summary.h"
@@ -114,6 +115,9 @@ struct tool {
     void (*block_changed)(const struct block_change *change);
     /* Each of a batch or graph. It is `pageable` if it is between the device and such memory. */
     void (*copied)(enum copy_direction direction, uint64_t bytes, bool pageable);
+
+    /* On the thread that called NVTX, which may be inside a CUDA call or a host callback. */
+    void (*annotated)(const struct annotation *annotation);
 
     /* The driver's work of these kinds, captured or not. Unless work_begin gives NULL, work_end
      * gets what it gave, in the opposite order of tools, even if the tool has stopped meanwhile. */

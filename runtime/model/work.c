@@ -88,7 +88,7 @@ void work_each_kernel(struct work *work, kernel_visitor *visit, void *context)
     if (!graph)
         return;
     ARRAY_EACH (node, &graph->nodes) {
-        if (node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->disabled && !node->conditional)
+        if (graph_node_launches(node))
             visit(context, node->name, node->stack);
     }
 }

@@ -29,6 +29,12 @@ static bool check_recording(const char *value, struct error *error)
     return output_name_check(value, error);
 }
 
+static bool check_window(const char *value, struct error *error)
+{
+    return output_name_kind(value) == OUTPUT_OFF
+        || window_parse(value, &(struct window_rule){0}, error);
+}
+
 static bool check_trace_detail(const char *value, struct error *error)
 {
     return text_is_word(value, "all") || text_is_word(value, "work")
@@ -123,6 +129,9 @@ static const struct {
                         VALUE_OUTPUT},
     [SETTING_RECORD_WAITS] = {PREFIX "RECORD_WAITS", check_flag,
                               "1: wait for work that shares memory with the host", VALUE_PLAIN},
+    [SETTING_RECORD_WINDOW] = {PREFIX "RECORD_WINDOW", check_window,
+                               "profiler, launch:A-B, range:NAME:N or file:PATH: record only then",
+                               VALUE_KEYWORD},
     [SETTING_SOURCES] = {PREFIX "SOURCES", output_folder_check,
                          "a folder that receives run-time compiled source", VALUE_OUTPUT_FOLDER},
     [SETTING_STACKS] = {PREFIX "STACKS", check_flag,
@@ -272,8 +281,9 @@ bool setting_check_use(const struct settings *settings, enum setting setting, st
         lacking = PREFIX "TRACE";
     if (setting == SETTING_GPU_TIME && !counts && gpu_time_mode_of(settings) != GPU_TIME_OFF)
         lacking = PREFIX "STATS or " PREFIX "TRACE";
-    if (setting == SETTING_RECORD_WAITS && !settings_text(settings, SETTING_RECORD)
-        && settings_flag(settings, setting))
+    if (!settings_text(settings, SETTING_RECORD)
+        && (setting == SETTING_RECORD_WAITS ? settings_flag(settings, setting)
+                                            : setting == SETTING_RECORD_WINDOW && value))
         lacking = PREFIX "RECORD";
     if (setting == SETTING_FILTER && !counts && value && !settings_text(settings, SETTING_LOG))
         lacking = PREFIX "LOG, " PREFIX "STATS or " PREFIX "TRACE";

@@ -19,6 +19,7 @@ enum setting {
     SETTING_MEMORY_LIMIT,
     SETTING_RECORD,
     SETTING_RECORD_WAITS,
+    SETTING_RECORD_WINDOW,
     SETTING_SOURCES,
     SETTING_STACKS,
     SETTING_STATS,
@@ -99,6 +100,24 @@ enum gpu_time_mode gpu_time_mode_of(const struct settings *settings);
 
 /* Reads the value of CUPATCH_WATCH. `stall_ns` is 0 unless that is a time. */
 bool watch_parse(const char *text, bool *on, uint64_t *stall_ns, struct error *error);
+
+/* window.c: the value of CUPATCH_RECORD_WINDOW. */
+
+enum window_kind {
+    WINDOW_PROFILER,
+    WINDOW_LAUNCHES,
+    WINDOW_RANGES,
+    WINDOW_FILE,
+};
+
+struct window_rule {
+    enum window_kind kind;
+    const char *name; /* of the range or the file, in the value */
+    size_t name_length;
+    uint64_t first, last; /* of the launches or ranges, from 1 */
+};
+
+bool window_parse(const char *text, struct window_rule *rule, struct error *error);
 
 /* "none", or a word for "off". */
 static inline bool value_is_none(const char *text)

@@ -157,7 +157,7 @@ def test_memory_is_searched_on_the_host_if_the_kernel_does_not_run(extract, one)
 
 
 def test_the_kernel_that_finds_zeros_assembles(tmp_path):
-    source = (ROOT / "patcher/replay/zeros.c").read_text().split("kernel_text[] =")[1]
+    source = (ROOT / "runtime/cuda/zeros.c").read_text().split("kernel_text[] =")[1]
     lines = re.findall(r'"(.*)\\n"', source.split("_Static_assert")[0])
     (tmp_path / "zeros.ptx").write_text("\n".join(lines))
     run(toolkit() / "bin/ptxas", "-arch=sm_90", "zeros.ptx", cwd=tmp_path)

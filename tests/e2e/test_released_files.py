@@ -239,6 +239,13 @@ def test_a_launch_is_extracted_from_a_recording(old):
     assert (list(result["kernels"]), result["reproduced"]) == (["last"], True)
 
 
+@pytest.mark.parametrize("goal", ["divergence", "nan"])
+def test_a_recording_is_searched(old, goal):
+    result = replayed(old / "app.rec", "--find", goal, TEST_DRIVER_LOG=old / "driver.log")
+    assert (result["found"], result["launches"], result["reproduced"]) == (None, 3, True)
+    assert (old / "driver.log").read_text().count("cuLaunchKernelEx") >= 3 * 3
+
+
 # ---- Saved sources
 
 # It compiles only with the saved header and options.

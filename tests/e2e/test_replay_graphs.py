@@ -6,7 +6,7 @@ import pytest
 
 from support import cupatch, patch, run
 from support.graphs import STORIES, counted_launches, stories, sums
-from support.objects import objects_program, recorded_launches, replacement, replay_env
+from support.objects import name_of, objects_program, recorded_launches, replacement, replay_env
 
 pytestmark = pytest.mark.toolkit
 
@@ -77,6 +77,27 @@ def test_a_node_that_the_device_updates_is_named_and_fails_the_replay(app, tmp_p
     assert not replay(tmp_path / "run.rec", status=1)["complete"]
 
 
-def test_a_launch_inside_a_graph_is_not_extracted(record, tmp_path):
-    words = ("extract", record("captured"), "--launch", 2, "-o", tmp_path / "one.rec")
+UNLISTED = ["conditional", "host-captured", "host-built", "reordered"]
+
+
+@pytest.mark.parametrize("story", stories(without=[UNRECORDED, *UNLISTED]))
+def test_each_launch_in_a_graph_is_timed_by_its_kernel(record, story):
+    rows = replay(record(story), "--repeat", 1)["kernels"]
+    assert {name_of(name): row["launches"] for name, row in rows.items()} == counted_launches(story)
+
+
+@pytest.mark.parametrize("story", ["captured", "nested", "memset", "updated"])
+def test_a_launch_inside_a_graph_is_extracted(record, story, tmp_path):
+    one = tmp_path / "one.rec"
+    cupatch("extract", record(story), "--launch", 2, "-o", one, env=replay_env())
+    assert recorded_launches(one) == {
+        [name for _, *names in STORIES[story] for name in names][1]: 1
+    }
+    assert replay(one, status=1, TEST_DRIVER_SKEW=1)["different"] == 1
+
+
+def test_a_graph_whose_nodes_are_not_listed_is_timed_whole_and_not_extracted(record, tmp_path):
+    file = record("host-captured")
+    assert list(replay(file, "--repeat", 1)["kernels"]) == ["(graphs)"]
+    words = ("extract", file, "--launch", 2, "-o", tmp_path / "one.rec")
     assert "part of a graph" in cupatch(*words, status=2, env=replay_env()).stderr

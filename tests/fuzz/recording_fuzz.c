@@ -15,16 +15,16 @@ static void read_records(struct recording_reader *reader, const struct recording
 {
     struct error error;
     struct buffer out = {0};
-    uint64_t launches = 0;
+    struct listing listing = {0};
     for (struct record record; recording_next(reader, &record, &error);) {
-        list_record(&out, index, &record, launches);
-        launches += launches_in(&record);
+        list_record(&out, index, &listing, &record, &error);
         uint64_t size =
             record.type == RECORD_COPY ? record_copy_bytes(&record.copy) : record.data.size;
         if (size <= MAX_DATA && recording_load(reader, &record, size, &out, &error))
             require(out.size == size);
     }
-    require(!reader->failed && launches == index->launches);
+    require(!reader->failed && listing.launches == index->launches);
+    listing_free(&listing);
     buffer_free(&out);
 }
 

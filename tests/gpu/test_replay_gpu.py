@@ -1,16 +1,14 @@
 """Real programs replay without the program. REPLAYS=20 replays each that many times."""
 
 import json
-import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import FIXTURES, compile_cuda, cupatch, patch, require_package, run, stripped
+from support.finding import assert_replays
 from support.venvs import make_venv, patch_interpreter
 
-REPLAYS = int(os.environ.get("REPLAYS", "1"))
 WALK = """
 struct chain { chain *next; int *values; };
 __device__ int calls;
@@ -39,13 +37,6 @@ def scenes():
 
 def replay(file, *options, status=0):
     return json.loads(cupatch("replay", file, "--json", *options, status=status).stdout)
-
-
-def assert_replays(file):
-    with ThreadPoolExecutor(4) as pool:
-        for result in pool.map(replay, [file] * REPLAYS):
-            assert (result["different"], result["complete"]) == (0, True)
-            assert min(result["launches"], result["readbacks"]) > 0
 
 
 @pytest.mark.parametrize(

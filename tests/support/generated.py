@@ -7,6 +7,7 @@ As a script it tries many seeds, and narrows each failure to the fewest steps th
 
 import argparse
 import json
+import random
 import re
 import subprocess
 import sys
@@ -99,9 +100,9 @@ def _replay(stage, trial, *words, differs=False):
     return result
 
 
-def _record(trial, patched, file):
+def _record(trial, patched, file, window=None):
     """Gives for each program the kernels on which something that it read depended."""
-    env = trial.env() | {"CUPATCH_RECORD": file}
+    env = trial.env() | {"CUPATCH_RECORD": file, "CUPATCH_RECORD_WINDOW": window}
     try:
         done = run(patched, *trial.arguments(), env=env, status=None, timeout=trial.timeout)
     except subprocess.TimeoutExpired as error:
@@ -130,6 +131,31 @@ def assert_holds(trial, patched, folder):
         write_ptx(f"--ptx={kernels[(trial.seed + index) % len(kernels)]}")
         _replay("replay with a wrong kernel", trial, file, "--kernel", ptx, differs=True)
     file.unlink()
+
+
+def assert_windows_hold(trial, patched, folder, count=2):
+    """Each replays equal. The trial must have no host nodes. Gives how much was compared."""
+    file = folder / "run.rec"
+    _record(trial, patched, file)
+    launches = json.loads(cupatch("replay", file, "--list", "--json").stdout)["launches"]
+    readbacks = 0
+    for first in random.Random(trial.seed).sample(range(1, launches + 1), min(count, launches)):
+        file.unlink(missing_ok=True)
+        _record(trial, patched, file, f"launch:{first}-")
+        if file.exists():  # else a capture or a gate lasted to the end
+            readbacks += _replay(f"a window from launch {first}", trial, file)["readbacks"]
+    return readbacks
+
+
+def assert_nothing_is_found(trial, patched, folder):
+    """Neither between passes, nor between two recordings. No stream may wait for a word."""
+    files = folder / "a.rec", folder / "b.rec"
+    for file in files:
+        _record(trial, patched, file)
+    _replay("--find", trial, files[0], "--find", "divergence", "--repeat", 2)
+    done = cupatch("diff", *files, env=trial.env(), status=None, timeout=trial.timeout)
+    if done.returncode != 0:
+        raise BrokenPropertyError("diff", trial, done.stdout + done.stderr)
 
 
 def assert_series_holds(trial, patched, folder):

@@ -164,8 +164,6 @@ static void add_zeros(struct memory_pass *pass, struct range range)
 static void add_data(const struct memory_pass *pass, struct range range, const char *bytes)
 {
     struct record_data data = {range.address, range.size};
-    if (range.size == 0)
-        return;
     recording_add_data(pass->replay->extract, pass->launched ? RECORD_HOST_READ : RECORD_HOST_WRITE,
                        &data, sizeof data, bytes, range.size);
     if (pass->launched)
@@ -179,21 +177,19 @@ static void add_data(const struct memory_pass *pass, struct range range, const c
     }
 }
 
+static void add_run(void *pass, struct range run, const char *bytes)
+{
+    if (bytes)
+        add_data(pass, run, bytes);
+    else
+        add_zeros(pass, run);
+}
+
 static bool add_window(struct memory_pass *pass, struct range window)
 {
-    struct buffer *bytes = &pass->replay->data;
-    if (!read_device(pass->replay, window, bytes))
+    if (!read_device(pass->replay, window, &pass->replay->data))
         return false;
-    size_t start = 0;
-    for (size_t at = 0; at + RECORDING_PIECE <= window.size; at += RECORDING_PIECE) {
-        if (is_all_zero(bytes->data + at, RECORDING_PIECE)) {
-            add_data(pass, (struct range){window.address + start, at - start}, bytes->data + start);
-            add_zeros(pass, (struct range){window.address + at, RECORDING_PIECE});
-            start = at + RECORDING_PIECE;
-        }
-    }
-    add_data(pass, (struct range){window.address + start, window.size - start},
-             bytes->data + start);
+    zeros_split(window, pass->replay->data.data, add_run, pass);
     return true;
 }
 
@@ -230,7 +226,7 @@ static bool add_reached(struct replay *replay, bool launched)
     for (size_t i = 0, end = 0, next = 0; done && i < reached.count; i++) {
         if (i == end) {
             end = reached.count;
-            done = zeros_skip(replay, reached.items + i, end - i, &rest);
+            done = skip_zeros(replay, reached.items + i, end - i, &rest);
         }
         done = done && add_range(&pass, reached.items[i], &rest, &next);
     }

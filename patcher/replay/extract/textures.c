@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/table.h"
+#include "cuda/textures.h"
 
 struct made_object {
     const char *type;
@@ -71,22 +72,12 @@ static bool keep(struct replay *replay, const struct record *record,
     return map_put(numbers, key, object);
 }
 
-/* Each of these calls gives its object through its first parameter. */
 bool textures_follow(struct replay *replay, const struct record *record)
 {
-    static const char *const types[] = {"CUarray", "CUmipmappedArray", "CUtexObject",
-                                        "CUsurfObject"};
     const struct cupatch_function *function =
         record->type == RECORD_CALL ? index_function(replay->index, record) : NULL;
-    if (!function || function->parameter_count < 2 || function->parameters->direction != CUPATCH_OUT
-        || record->call.arguments[0] == 0)
-        return true;
-    bool kept = true;
-    const char *made = function->parameters->type->target->name;
-    for (size_t i = 0; made && i < COUNT_OF(types); i++) {
-        if (strcmp(made, types[i]) == 0)
-            kept = keep(replay, record, function, types[i]);
-    }
+    const char *made = function && record->call.arguments[0] ? type_made_by(function) : NULL;
+    bool kept = !is_array_or_texture(made) || keep(replay, record, function, made);
     if (made && (strcmp(made, "CUtexref") == 0 || strcmp(made, "CUsurfref") == 0))
         kept = map_put(&modules_with_references, record->call.arguments[1], &arrays);
     return kept || error_set(replay->error, "out of memory");
@@ -143,59 +134,25 @@ void textures_search(const struct replay *replay, const char *bytes, size_t size
     }
 }
 
-/* Compressed and video formats do not lie in rows of whole elements. */
-static bool has_plain_rows(const CUDA_ARRAY3D_DESCRIPTOR *descriptor)
-{
-    int format = descriptor->Format;
-    return !(descriptor->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
-        && (format <= CU_AD_FORMAT_FLOAT || format == CU_AD_FORMAT_UNORM_INT_101010_2
-            || (format >= CU_AD_FORMAT_UNORM_INT8X1 && format <= CU_AD_FORMAT_SNORM_INT16X4));
-}
-
 /* Into `replay->data`. */
 static bool read_array(struct replay *replay, const struct made_object *array)
 {
     const struct record_copy *shape = &array->shape;
-    void *stream = replay->context->copy_stream;
     watchdog_feed();
     if (!recording_make_room(&replay->data, record_copy_bytes(shape), replay->error))
         return false;
-    CUDA_MEMCPY3D copy = {
-        .srcMemoryType = CU_MEMORYTYPE_ARRAY,
-        .srcArray = handle_find(array->type, array->handle),
-        .dstMemoryType = CU_MEMORYTYPE_HOST,
-        .dstHost = replay->data.data,
-        .dstPitch = shape->width,
-        .dstHeight = shape->height,
-        .WidthInBytes = shape->width,
-        .Height = shape->height,
-        .Depth = shape->depth,
-    };
-    return must(replay->error, cuMemcpy3DAsync_v2, &copy, stream)
-        && must(replay->error, cuStreamSynchronize, stream);
+    int status = array_read(handle_find(array->type, array->handle), shape, replay->data.data,
+                            replay->context->copy_stream);
+    return driver_check("reading an array", driver_note(NULL, status), replay->error);
 }
 
 static bool add_contents(struct replay *replay, struct made_object *array)
 {
-    CUDA_ARRAY3D_DESCRIPTOR descriptor;
-    if (!must(replay->error, cuArray3DGetDescriptor_v2, &descriptor,
-              handle_find(array->type, array->handle)))
-        return false;
-    if (!has_plain_rows(&descriptor)) {
-        extract_add_gap(replay, "a texture's array is sparse, or has a compressed or video "
-                                "format, so its contents are left out");
+    if (!array_shape(handle_find(array->type, array->handle), &array->shape)) {
+        extract_add_gap(replay, ARRAY_WITHOUT_SHAPE);
         return true;
     }
-    array->shape = (struct record_copy){
-        .width =
-            descriptor.Width * array_element_bits(descriptor.Format, descriptor.NumChannels) / 8,
-        .height = descriptor.Height ? descriptor.Height : 1,
-        .depth = descriptor.Depth ? descriptor.Depth : 1,
-    };
-    struct record_copy upload = array->shape;
-    upload.flags = RECORD_BLOCKING;
-    upload.from.kind = SIDE_HOST;
-    upload.to = (struct copy_side){SIDE_ARRAY, .place = array->handle};
+    struct record_copy upload = array_upload(array->handle, array->shape);
     if (!read_array(replay, array))
         return false;
     recording_add_data(replay->extract, RECORD_COPY, &upload, sizeof upload, replay->data.data,

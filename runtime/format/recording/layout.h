@@ -104,6 +104,10 @@ enum record_type {
     RECORD_ZERO_WRITE,     /* bytes: the address and size of each range that is set to zeros */
     RECORD_ZERO_READ,      /* and of each that must hold them */
     RECORD_LAUNCH_CHANGES, /* only in the file: the reader gives a LAUNCH for it */
+    RECORD_NODE,           /* a piece of a graph's work, until another takes its place */
+    RECORD_BLOCK,          /* a pool hands it out, or takes it back */
+    RECORD_RANGE,          /* bytes: the name of an NVTX range that begins; none if one ends */
+    RECORD_WINDOW,         /* the file starts in the middle of a run, after this many launches */
     RECORD_TYPE_END,
     RECORD_OPTIONAL = 0x8000,             /* a reader passes over unknown types from here on */
     RECORD_STACK_ENTRY = RECORD_OPTIONAL, /* bytes: one of format/stack_entries.h */
@@ -111,12 +115,15 @@ enum record_type {
 };
 
 enum record_flag {
-    RECORD_CAPTURED = 1,    /* it went into a graph, and did not run */
-    RECORD_COOPERATIVE = 2, /* of a launch */
-    RECORD_BLOCKING = 4,    /* of a copy */
-    RECORD_IN_STEP = 8,     /* of a graph launch: CALLBACK_BEGIN and _END follow for host nodes */
-    RECORD_STOPS = 16,      /* of a gap: what came before may wait for the program for ever */
-    RECORD_PINNED = 32,     /* of a copy: the call returned without waiting for the stream */
+    RECORD_CAPTURED = 1,     /* it went into a graph, and did not run */
+    RECORD_COOPERATIVE = 2,  /* of a launch */
+    RECORD_BLOCKING = 4,     /* of a copy */
+    RECORD_IN_STEP = 8,      /* of a graph launch: CALLBACK_BEGIN and _END follow for host nodes */
+    RECORD_STOPS = 16,       /* of a gap: what came before may wait for the program for ever */
+    RECORD_PINNED = 32,      /* of a copy: the call returned without waiting for the stream */
+    RECORD_LISTED = 64,      /* of a graph launch: the NODEs before it have all of its work */
+    RECORD_UNBUILT = 128,    /* and no recorded call has made the graph */
+    RECORD_HAS_EVENTS = 256, /* and its nodes that record or wait for events are left out */
 };
 
 enum check_flag {
@@ -217,6 +224,44 @@ struct record_launch {
 /* Bytes: the name of each kernel that it runs, as a uint32_t. */
 struct record_graph_launch {
     uint64_t graph, stream, flags;
+    uint64_t node_count; /* if it is listed */
+};
+
+struct record_memset {
+    uint64_t address, pitch, value, value_size, width, height; /* the width counts values */
+};
+
+enum node_kind {
+    NODE_IDLE, /* it is disabled, or only allocates or frees */
+    NODE_LAUNCH,
+    NODE_COPY,
+    NODE_MEMSET,
+};
+
+/* Nodes can run in the order of their places. Bytes: those of a LAUNCH. */
+struct record_node {
+    uint64_t graph, place, kind;
+    union {
+        struct record_launch launch;
+        struct record_copy copy;
+        struct record_memset memset;
+    };
+};
+
+enum block_event {
+    BLOCK_NEW,
+    BLOCK_ENDED,
+    BLOCK_OLD, /* it was handed out before the window */
+};
+
+struct record_block {
+    uint64_t address, size, event;
+    uint64_t is_tensor; /* so the program expects nothing of its first contents */
+};
+
+struct record_range {
+    uint64_t ends;
+    uint64_t key; /* an end has that of its beginning; ranges that share one are nested */
 };
 
 struct record_gate {
@@ -259,6 +304,9 @@ struct record {
         struct record_host_data host;
         struct record_launch launch;
         struct record_graph_launch graph_launch;
+        struct record_node node;
+        struct record_block block;
+        struct record_range range;
         struct record_callback callback;
         struct record_gate gate;
         struct record_call call;
@@ -273,7 +321,7 @@ static inline bool record_may_have_stack(enum record_type type)
 {
     return type == RECORD_LAUNCH || type == RECORD_GRAPH_LAUNCH || type == RECORD_COPY
         || type == RECORD_WAIT || type == RECORD_ALLOCATE || type == RECORD_FREE
-        || type == RECORD_CALL;
+        || type == RECORD_CALL || type == RECORD_NODE || type == RECORD_BLOCK;
 }
 
 static inline size_t recording_padded(size_t size)

@@ -230,6 +230,11 @@ bool claim_take(struct claim *claim)
     output_name_expand(&claim->path, buffer_text(&claim->pattern));
     if (claim->inherited && is_our_file(claim, claim->fd))
         return true;
+    if (claim->files_before > 0) {
+        char number[NUMBER_LIMIT];
+        snprintf(number, sizeof number, ".%u", claim->files_before + 1);
+        add_before_extension(&claim->path, number);
+    }
     bool by_rank = strstr(buffer_text(&claim->pattern), "%r") != NULL;
     if (by_rank && output_name_rank())
         settle_with_launcher(claim);

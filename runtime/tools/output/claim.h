@@ -15,9 +15,10 @@ struct claim {
     _Atomic int fd;
     bool regular;
     bool mapped;
-    bool inherited;      /* `fd` is the parent's pipe or device, which serves this process too */
-    bool owner_only;     /* a new file will hold the program's data */
-    bool follows_caller; /* the name starts from the caller's working folder or home */
+    bool inherited;        /* `fd` is the parent's pipe or device, which serves this process too */
+    bool owner_only;       /* a new file will hold the program's data */
+    bool follows_caller;   /* the name starts from the caller's working folder or home */
+    unsigned files_before; /* that this process has written under the name, and finished */
     dev_t device;
     ino_t inode;
     struct buffer first_path; /* the name at start-up, and what was there */

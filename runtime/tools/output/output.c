@@ -180,8 +180,16 @@ void output_write(struct output *output, const char *text, size_t size)
         output_stop(output);
 }
 
+void output_next(struct output *output)
+{
+    output->file.files_before += output->file.path.size > 0;
+    claim_give_up(&output->file);
+    output->state = OUTPUT_UNCLAIMED;
+}
+
 void output_after_fork(struct output *output)
 {
+    output->file.files_before = 0;
     claim_give_up(&output->file);
     buffer_truncate(&output->held, 0);
     output->registered = false;

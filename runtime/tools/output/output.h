@@ -70,6 +70,9 @@ bool output_write_at(struct output *output, const void *bytes, size_t size, uint
 /* Says once that it has stopped, with errno's cause. */
 void output_stop(struct output *output);
 
+/* Closes the file. The next one has its number before the extension: run.2.rec. */
+void output_next(struct output *output);
+
 /* For a forked child, which will claim a file of its own. */
 void output_after_fork(struct output *output);
 

@@ -20,6 +20,23 @@ static void add_region(uint64_t address, enum region_kind kind)
         host_visible_add(allocation, address, allocation->bytes, kind);
 }
 
+void emit_graph_memory(uint64_t address, uint64_t size)
+{
+    struct record_memory memory = {address, size, .kind = MEMORY_GRAPH};
+    if (size > 0)
+        emit(RECORD_ALLOCATE, &memory, sizeof memory, NULL, 0);
+}
+
+void emit_block(const struct memory_block *block, enum block_event event)
+{
+    struct record_block record = {block->start, block->bytes, event, block->is_tensor};
+    if (block->device == NO_DEVICE)
+        return;
+    const struct stack *own = file_use_stack(block->stack);
+    emit(RECORD_BLOCK, &record, sizeof record, NULL, 0);
+    file_use_stack(own);
+}
+
 void allocate_exit(struct recorded_call *current)
 {
     const struct cupatch_call *call = current->call;

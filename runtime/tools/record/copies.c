@@ -1,8 +1,12 @@
 /* Copies of every form, brought to one, with the data that the host gave or got. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/record/host_visible.h"
+
+#define ARRIVAL_NAPS 1000
+#define NAP_MICROSECONDS 1000
 
 /* A copy into host-visible memory, whose data is read when its stream gets there. */
 struct arrival {
@@ -17,6 +21,12 @@ static LIST_HEAD(, arrival) arrivals;
 void copies_after_fork(void)
 {
     LIST_INIT(&arrivals);
+}
+
+void copies_await_arrivals(void)
+{
+    for (int i = 0; i < ARRIVAL_NAPS && !LIST_EMPTY(&arrivals); i++)
+        unlocked(usleep(NAP_MICROSECONDS));
 }
 
 /* Managed and pinned memory are the host's, whatever the call takes them for. What cuMemMap maps is
@@ -260,17 +270,31 @@ static void store_side(const struct copy_side *side, int *type, uint64_t *device
     *array = is_array ? (void *)side->place : NULL;
 }
 
+static void reach_side(const struct copy_side *side)
+{
+    if (side->kind == SIDE_DEVICE)
+        snapshot_reach(row_address(side, 0, 0));
+}
+
+struct record_copy copy_of_node(const struct copy *given)
+{
+    struct record_copy copy = record_of(given);
+    if (!is_empty(&copy)) {
+        reach_side(&copy.from);
+        reach_side(&copy.to);
+        expose_to_graphs(&copy, &copy.from);
+        expose_to_graphs(&copy, &copy.to);
+    }
+    return copy;
+}
+
 void copy_expose_node(CUDA_MEMCPY3D *shape)
 {
     struct copy given = copy_of_shape(shape);
     recorder_unlock();
     copy_place_ends(&given);
     recorder_lock();
-    struct record_copy copy = record_of(&given);
-    if (!is_empty(&copy)) {
-        expose_to_graphs(&copy, &copy.from);
-        expose_to_graphs(&copy, &copy.to);
-    }
+    struct record_copy copy = copy_of_node(&given);
     shape->srcHost = shape->dstHost = NULL;
     store_side(&copy.from, &shape->srcMemoryType, &shape->srcDevice, &shape->srcArray);
     store_side(&copy.to, &shape->dstMemoryType, &shape->dstDevice, &shape->dstArray);
@@ -304,9 +328,12 @@ void copy_enter(struct recorded_call *current)
 {
     if (current->captured)
         return;
-    bool is_plain = host_visible_any(ANY_EXPOSURE) && !lacks_a_pointer(current->call);
+    bool is_plain =
+        (window_is_set || host_visible_any(ANY_EXPOSURE)) && !lacks_a_pointer(current->call);
     for (size_t i = 0; is_plain && i < copy_count(current->call); i++) {
         struct record_copy copy = copy_number(current, i);
+        reach_side(&copy.from);
+        reach_side(&copy.to);
         name_side(&copy.from);
         name_side(&copy.to);
     }

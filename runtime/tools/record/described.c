@@ -47,6 +47,7 @@ static bool visit_address(struct call_walk *walk, const struct argument_ref *ref
 {
     const struct recorded_call *current = walk->context;
     struct region *region = host_visible_find(field_number(ref->value));
+    snapshot_reach(field_number(ref->value));
     if (region && (has_trait(current->call->function, TRAIT_OF_GRAPH) || current->captured))
         host_visible_expose(region, TO_GRAPHS);
     else if (region && !accesses_memory(current->call->function))
@@ -92,8 +93,7 @@ static bool visit_kernel_node(struct call_walk *walk, const struct argument_ref 
               && parameters_pack(&packed, layout, (void **)number_member(node, "kernelParams"),
                                  (void **)number_member(node, "extra"));
     if (known) {
-        pageable_check(current, packed.data, layout);
-        host_visible_expose_parameters(packed.data, layout, TO_GRAPHS);
+        parameters_show(current, packed.data, layout, TO_GRAPHS);
         field_store(field_member(node, "func"), kernel);
         field_store(field_member(node, "kernelParams"),
                     append_block(&current->bytes, packed.data, packed.size));
@@ -117,15 +117,9 @@ static bool visit_copy_node(struct call_walk *walk, const struct argument_ref *r
     return walk_members(walk, ref);
 }
 
-static void emit_graph_memory(struct field node)
+static void emit_node_memory(struct field node)
 {
-    struct record_memory memory = {
-        .address = number_member(node, "dptr"),
-        .size = number_member(node, "bytesize"),
-        .kind = MEMORY_GRAPH,
-    };
-    if (memory.size > 0)
-        emit(RECORD_ALLOCATE, &memory, sizeof memory, NULL, 0);
+    emit_graph_memory(number_member(node, "dptr"), number_member(node, "bytesize"));
 }
 
 /* Replay keeps a graph's memory in place, so a node that allocates or frees becomes an
@@ -134,7 +128,7 @@ static bool visit_any_node(struct call_walk *walk, const struct argument_ref *re
 {
     uint64_t type = number_member(ref->value, "type");
     if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        emit_graph_memory(field_member(ref->value, "alloc"));
+        emit_node_memory(field_member(ref->value, "alloc"));
     if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
         memset(ref->value.bytes, 0, ref->value.type->size);
         field_store(field_member(ref->value, "type"), CU_GRAPH_NODE_TYPE_EMPTY);
@@ -199,20 +193,33 @@ static void take_arguments(const struct cupatch_call *call, const struct cupatch
         memcpy(&words[i], cupatch_argument(call, i), function->parameters[i].type->size);
 }
 
+static bool take_words(struct recorded_call *current, const struct cupatch_function *function,
+                       struct record_call *record, uint64_t originals[RECORD_MAX_ARGUMENTS])
+{
+    struct call_walk walk = {.visit = visit, .context = current};
+    memcpy(record->arguments, originals, sizeof record->arguments);
+    buffer_truncate(&current->bytes, 0);
+    return walk_arguments(&walk, function, record->arguments, originals) && !current->bytes.failed;
+}
+
+bool described_take(struct recorded_call *current, struct record_call *record)
+{
+    uint64_t words[RECORD_MAX_ARGUMENTS] = {0};
+    take_arguments(current->call, current->call->function, words);
+    return take_words(current, current->call->function, record, words);
+}
+
 static void emit_words(struct recorded_call *current, const struct cupatch_function *function,
                        uint64_t result, uint64_t originals[RECORD_MAX_ARGUMENTS])
 {
     struct record_call record = {emit_name(function->symbol), result, {0}};
-    memcpy(record.arguments, originals, sizeof record.arguments);
-
-    struct call_walk walk = {.visit = visit, .context = current};
-    buffer_truncate(&current->bytes, 0);
-    if (current->dropped || !walk_arguments(&walk, function, record.arguments, originals)
-        || current->bytes.failed)
+    if (current->dropped || !take_words(current, function, &record, originals)) {
         emit_gap(0, "%s has an argument that cannot be recorded", function->name);
-    else
-        emit(RECORD_CALL, &record, (2 + function->parameter_count) * sizeof(uint64_t),
-             current->bytes.data, current->bytes.size);
+        return;
+    }
+    snapshot_save(current);
+    emit(RECORD_CALL, &record, (2 + function->parameter_count) * sizeof(uint64_t),
+         current->bytes.data, current->bytes.size);
 }
 
 static void emit_call(struct recorded_call *current, const struct cupatch_function *function)
@@ -242,6 +249,8 @@ static bool find_host_visible(struct call_walk *walk, const struct argument_ref 
         current->is_gate = true;
     if (region)
         host_visible_expose(region, TO_THIS_CALL);
+    else if (ref->role == REF_ADDRESS)
+        snapshot_reach(field_number(ref->value));
     if (ref->role == REF_TARGET && field_number(ref->value))
         return walk_elements(walk, ref, (void *)field_number(ref->value), ref_count(ref));
     return ref->role != REF_STRUCT || walk_members(walk, ref);
@@ -253,6 +262,8 @@ void described_enter(struct recorded_call *current)
     const struct cupatch_function *function = current->call->function;
     uint64_t arguments[RECORD_MAX_ARGUMENTS] = {0};
     take_arguments(current->call, function, arguments);
+    if (meaning_of(function) == MEANING_MAPS || meaning_of(function) == MEANING_UNMAPS)
+        snapshot_before_mapping(current);
     if (!accesses_memory(function)) {
         callbacks_isolate_nodes(current, graph_copied_by(function, arguments));
         host_node_enter(current);
@@ -299,7 +310,7 @@ void described_exit(struct recorded_call *current)
 
 void memory_node_exit(struct recorded_call *current)
 {
-    emit_graph_memory(field_argument(current->call, MEMORY_NODE_ARGUMENTS));
+    emit_node_memory(field_argument(current->call, MEMORY_NODE_ARGUMENTS));
     emit_call(current, api_find_symbol("cuGraphAddEmptyNode", 0));
 }
 

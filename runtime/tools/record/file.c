@@ -17,6 +17,8 @@
 #define TIME_STEP_NS 10000000U
 
 static struct output output;
+static unsigned files_begun;
+static uint64_t last_id;
 
 static struct {
     struct recording_writer writer;
@@ -28,7 +30,6 @@ static struct {
     bool faulted;
     bool has_device;
     int device;
-    uint64_t last_id;
     uint64_t context, wanted_context;
     const struct stack *stack;
     uint64_t start_ns, noted_ns;
@@ -64,6 +65,7 @@ bool file_begin(void)
     HOLD_SIGNALS;
     void *start = calloc(1, RECORDING_LIVE_SIZE);
     file.tried = true;
+    files_begun++;
     output.registered = true;
     file.start_ns = clock_nanoseconds();
     file.open = start && buffer_extend(&file.held, RECORDING_LIVE_SIZE)
@@ -115,6 +117,22 @@ void file_finish(void)
         output_stop(&output);
     file.open = false;
     file.tried = true;
+}
+
+void file_next(void)
+{
+    HOLD_SIGNALS;
+    if (file.live)
+        mapping_free(file.live, RECORDING_LIVE_SIZE);
+    map_free(&file.names);
+    buffer_free(&file.held);
+    memset(&file, 0, sizeof file);
+    output_next(&output);
+}
+
+unsigned file_number(void)
+{
+    return files_begun;
 }
 
 void file_after_fork(void)
@@ -234,9 +252,16 @@ void emit_result(uint64_t result)
     }
 }
 
+void emit_limit(uint64_t context, int limit, size_t value)
+{
+    struct record_call record = {emit_name("cuCtxSetLimit"), 0, {(uint64_t)limit, value}};
+    file_use_context(context);
+    emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[2]), NULL, 0);
+}
+
 uint64_t recorder_new_id(void)
 {
-    return ++file.last_id;
+    return ++last_id;
 }
 
 static void describe_device(int device)

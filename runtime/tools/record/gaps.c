@@ -5,7 +5,7 @@
 
 static struct map texts, said;
 
-void gaps_after_fork(void)
+void gaps_forget(void)
 {
     said = (struct map){0};
 }
@@ -18,6 +18,8 @@ static void say_once(enum record_type type, uint64_t flags, const char *text, co
     if (file_claim()) {
         emit(type, &flags, sizeof flags, text, strlen(text));
         message("%s: %s; %s", file_path(), text, effect);
+    } else if (type == RECORD_GAP && window_is_set && !window_is_open()) {
+        old_objects_doubt(lasting);
     }
     if (lasting)
         map_put(&said, (uintptr_t)lasting, &said);

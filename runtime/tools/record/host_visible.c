@@ -102,7 +102,7 @@ void host_visible_remove(struct region *region)
         emit_range(RECORD_HOST_HIDDEN, region);
     if (region->hashes)
         emit_region(RECORD_FREE, region);
-    if (region->kind == REGION_VARIABLE)
+    if (region->kind == REGION_VARIABLE || region->kind == REGION_PAGEABLE)
         LIST_REMOVE(region, link);
     if (region->hashes)
         LIST_REMOVE(region, exposed_link);
@@ -118,6 +118,20 @@ void host_visible_after_fork(void)
     memset(&regions, 0, sizeof regions);
     exposures = 0;
     has_managed = has_marks = false;
+}
+
+/* A graph names its pageable memory again as it is listed. */
+void host_visible_renew(void)
+{
+    for (struct region *region = LIST_FIRST(&regions.exposed), *next = NULL; region;
+         region = next) {
+        next = LIST_NEXT(region, exposed_link);
+        memset(region->hashes, 0, (region->size / BLOCK + 1) * sizeof *region->hashes);
+        region->scanned = false;
+        emit_region(RECORD_ALLOCATE, region);
+        if (region->kind == REGION_PAGEABLE)
+            host_visible_remove(region);
+    }
 }
 
 static void make_hot(struct region *region)
@@ -165,6 +179,7 @@ static struct region *region_at_word(const char *bytes)
 
 void host_visible_expose_pointers(const void *bytes, size_t size)
 {
+    snapshot_follow_pointers(bytes, size);
     for (size_t at = 0; regions.end > 0 && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
         struct region *region = region_at_word((const char *)bytes + at);
         if (region)

@@ -60,6 +60,9 @@ void host_visible_remove(struct region *region);
 
 void host_visible_after_fork(void);
 
+/* For a new file, which gets the exposed ones again. */
+void host_visible_renew(void);
+
 /* Never a pageable one. */
 struct region *host_visible_find(uint64_t address);
 
@@ -68,7 +71,8 @@ void host_visible_release(struct region *region);
 
 void host_visible_expose(struct region *region, enum exposure exposure);
 
-/* Exposes each region that an aligned word of `bytes` points into, to all work. */
+/* Exposes each region that an aligned word of `bytes` points into, to all work. Device memory is
+ * reached too. */
 void host_visible_expose_pointers(const void *bytes, size_t size);
 
 /* The same for a kernel's parameters, and to `also`. */
@@ -101,7 +105,9 @@ void host_visible_end_call(bool had_turn);
 
 /* With `always`, each piece of work that can reach a region is waited for. */
 void scans_init(bool always);
-void scans_after_fork(void);
+
+/* For a new file. */
+void scans_forget(void);
 
 /* Around a call that sends work which is not captured. `reach` has its exposures. */
 void scans_before_work(struct recorded_call *current, unsigned reach);

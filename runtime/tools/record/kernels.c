@@ -14,17 +14,19 @@ struct recorded_kernel {
 };
 
 /* Without the lock. A function that came from a CUkernel need not be asked for its module. */
-static const struct module *ask_about(struct kernel *function)
+static const struct module *ask_about(struct kernel *function, struct context *context)
 {
     if (kernel_of_handle(function->object.handle) != function || !function->name
         || !kernel_parameters(function))
         return NULL;
+    if (!function->library_kernel && !module_recorded(kernel_module(function)))
+        kernel_seek_library(function, context);
     return kernel_module(function->library_kernel ? function->library_kernel : function);
 }
 
-static struct recorded_kernel *learn(struct kernel *function)
+static struct recorded_kernel *learn(struct kernel *function, struct context *context)
 {
-    struct recorded_module *module = module_recorded(unlocked(ask_about(function)));
+    struct recorded_module *module = module_recorded(unlocked(ask_about(function, context)));
     struct recorded_kernel *kernel = function->object.slots[TOOL_RECORD];
     if (!kernel && module && (kernel = malloc(sizeof *kernel))) {
         *kernel = (struct recorded_kernel){module, .layout = function->parameters};
@@ -58,7 +60,7 @@ uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
     if (kernel && (kernel->is_library_kernel || kernel->checked))
         function = unlocked(kernel_function(kernel, current->context));
     struct recorded_kernel *recorded = function ? function->object.slots[TOOL_RECORD] : NULL;
-    if (!function || (!recorded && !(recorded = learn(function))))
+    if (!function || (!recorded && !(recorded = learn(function, current->context))))
         return 0;
     uint64_t module = module_use(current, recorded->module);
     if (module != recorded->module_id) {
@@ -74,6 +76,14 @@ uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
         refresh_attributes(recorded, function->object.handle);
     *layout = recorded->layout;
     return recorded->attributes.kernel;
+}
+
+void parameters_show(const struct recorded_call *current, const char *parameters,
+                     const struct parameter_layout *layout, unsigned exposure)
+{
+    pageable_check(current, parameters, layout);
+    host_visible_expose_parameters(parameters, layout, exposure);
+    snapshot_follow_pointers(parameters, layout->size);
 }
 
 static bool take_attributes(struct recorded_call *current)
@@ -111,9 +121,8 @@ void launch_enter(struct recorded_call *current)
         return;
 
     size_t skipped = current->launch.attribute_count * RECORD_LAUNCH_ATTRIBUTE;
-    pageable_check(current, current->bytes.data + skipped, layout);
-    host_visible_expose_parameters(current->bytes.data + skipped, layout,
-                                   current->captured ? TO_GRAPHS : TO_THIS_CALL);
+    parameters_show(current, current->bytes.data + skipped, layout,
+                    current->captured ? TO_GRAPHS : TO_THIS_CALL);
     if (!current->captured)
         scans_before_work(current, TO_THIS_CALL | TO_EACH_KERNEL);
 }
@@ -127,45 +136,5 @@ void launch_exit(struct recorded_call *current)
     }
     emit(RECORD_LAUNCH, &current->launch, sizeof current->launch, current->bytes.data,
          current->bytes.size);
-    scans_after_work(current);
-}
-
-static void list_kernel(void *list, const char *name, const struct stack *stack)
-{
-    (void)stack;
-    uint32_t id = (uint32_t)emit_name(name ? name : "?");
-    buffer_append(list, &id, sizeof id);
-}
-
-/* The work's state is known, so listing its kernels asks nothing. */
-void graph_launch_enter(struct recorded_call *current)
-{
-    buffer_truncate(&current->graph_kernels, 0);
-    work_each_kernel(work_of(current->call), list_kernel, &current->graph_kernels);
-    if (!current->captured)
-        scans_before_work(current, TO_GRAPHS | TO_EACH_KERNEL);
-}
-
-void graph_launch_emit(const struct recorded_call *current)
-{
-    struct record_graph_launch launch = {
-        .graph = number_argument(current->call, 0),
-        .stream = current->stream,
-        .flags =
-            (current->synchronous ? RECORD_IN_STEP : 0) | (current->captured ? RECORD_CAPTURED : 0),
-    };
-    file_use_context(current->context_name);
-    const struct stack *own = file_use_stack(current->stack);
-    emit(RECORD_GRAPH_LAUNCH, &launch, sizeof launch, current->graph_kernels.data,
-         current->graph_kernels.size);
-    file_use_stack(own);
-}
-
-void graph_launch_exit(struct recorded_call *current)
-{
-    if (!scans_have_recorded(current))
-        graph_launch_emit(current);
-    if (callbacks_have_nodes() && !current->synchronous && !current->captured)
-        callbacks_follow_nodes(current);
     scans_after_work(current);
 }

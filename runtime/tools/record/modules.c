@@ -1,66 +1,16 @@
-/* The images of modules and libraries, and their variables. */
+/* The images of modules and libraries. */
+#include "tools/record/modules.h"
+
 #include "base/io.h"
 #include "cubin/whole_image.h"
 #include "cuda/replace/replace.h"
-#include "tools/record/host_visible.h"
-
-struct managed_variable {
-    struct record_variable record;
-    struct region *region;
-};
-
-/* A shared_variable whose symbols last. */
-struct borrowed_variable {
-    const char *symbol, *owner_symbol;
-    uint64_t size;
-    bool is_constant;
-};
-
-/* A module or library as replay loads it, in one context. */
-struct module_instance {
-    LIST_ENTRY(module_instance) link, sibling_link;
-    struct recorded_module *module; /* NULL once a stand-in has been unloaded */
-    uint64_t id;
-    uint64_t context;     /* 0 before any was current */
-    struct map announced; /* the addresses of its variables */
-};
-
-/* In the slot of what a load gave. */
-struct recorded_module {
-    struct record_module record; /* without its id */
-    struct whole_image image;
-    bool for_debugging;
-    bool lost_option; /* one that changes its code, and that the record cannot hold */
-    uint64_t context; /* of a module that is no library */
-    LIST_HEAD(, module_instance) instances;
-    struct ARRAY(struct managed_variable) managed; /* these outlive a context */
-
-    /* Swapping has loaded it. It is used only while the module that it stands in for is loaded. */
-    bool stands_in;
-    struct recorded_module *owner;
-    struct ARRAY(struct borrowed_variable) borrowed;
-};
 
 static LIST_HEAD(, module_instance) instances;
-static struct map variable_names;
+static size_t unsaved_count; /* of those, at most */
 
 struct recorded_module *module_recorded(const struct module *module)
 {
     return !module ? NULL : (module->library ? module->library : module)->object.slots[TOOL_RECORD];
-}
-
-static void announce_managed(struct module_instance *instance, struct managed_variable *variable)
-{
-    struct record_variable *record = &variable->record;
-    const struct module_instance *first = LIST_FIRST(&instance->module->instances);
-    if (LIST_NEXT(first, sibling_link))
-        emit_gap(0, "a library with __managed__ variables is used in two contexts at once");
-    if (variable->region)
-        return;
-    record->module = instance->id;
-    map_put(&instance->announced, record->address, instance);
-    emit(RECORD_VARIABLE, record, sizeof *record, NULL, 0);
-    variable->region = host_visible_add(NULL, record->address, record->size, REGION_VARIABLE);
 }
 
 static void announce_borrowed(const struct recorded_call *current,
@@ -92,6 +42,8 @@ static struct module_instance *instance_new(const struct recorded_call *current,
         return NULL;
     }
     *instance = (struct module_instance){.module = module, recorder_new_id(), context};
+    instance->is_unsaved = window_is_set && module->file != file_number();
+    unsaved_count += instance->is_unsaved;
     LIST_INSERT_HEAD(&instances, instance, link);
     LIST_INSERT_HEAD(&module->instances, instance, sibling_link);
 
@@ -115,8 +67,8 @@ static struct module_instance *instance_new(const struct recorded_call *current,
 }
 
 /* What comes before any context is loaded in the first. */
-static struct module_instance *instance_of(const struct recorded_call *current,
-                                           struct recorded_module *module)
+struct module_instance *instance_of(const struct recorded_call *current,
+                                    struct recorded_module *module)
 {
     uint64_t context = module->context ? module->context : file_context();
     struct module_instance *instance = NULL;
@@ -133,6 +85,25 @@ uint64_t module_use(const struct recorded_call *current, struct recorded_module 
 {
     const struct module_instance *instance = instance_of(current, module);
     return instance ? instance->id : 0;
+}
+
+bool instances_are_unsaved(void)
+{
+    return unsaved_count > 0;
+}
+
+struct module_instance *instance_take_unsaved(void)
+{
+    for (struct module_instance *each = unsaved_count ? LIST_FIRST(&instances) : NULL; each;
+         each = LIST_NEXT(each, link)) {
+        if (each->is_unsaved && each->module) {
+            each->is_unsaved = false;
+            unsaved_count--;
+            return each;
+        }
+    }
+    unsaved_count = 0;
+    return NULL;
 }
 
 static void detach(struct module_instance *instance)
@@ -172,6 +143,7 @@ void modules_end(struct module *module)
     }
     whole_image_free(&recorded->image);
     array_free(&recorded->managed);
+    array_free(&recorded->asked);
     array_free(&recorded->borrowed);
     free(recorded);
 }
@@ -185,6 +157,19 @@ void modules_end_context(uint64_t context)
     }
 }
 
+void modules_forget_uses(void)
+{
+    while (!LIST_EMPTY(&instances))
+        retire(LIST_FIRST(&instances));
+    struct cuda_objects modules = objects_list(KIND_MODULE);
+    ARRAY_EACH (each, &modules) {
+        struct recorded_module *module = (*each)->slots[TOOL_RECORD];
+        if (module)
+            array_clear(&module->managed);
+    }
+    array_free(&modules);
+}
+
 void modules_after_fork(void)
 {
     LIST_INIT(&instances);
@@ -196,9 +181,9 @@ static bool take_stand_in(struct recorded_module *module, const struct stand_in 
     module->stands_in = true;
     module->owner = module_recorded(stand_in->owner);
     ARRAY_EACH (each, stand_in->variables) {
-        struct borrowed_variable variable = {map_intern(&variable_names, each->symbol),
-                                             map_intern(&variable_names, each->owner_symbol),
-                                             each->size, each->is_constant};
+        struct borrowed_variable variable = {variable_name(each->symbol),
+                                             variable_name(each->owner_symbol), each->size,
+                                             each->is_constant};
         if (!variable.symbol || !variable.owner_symbol || !array_push(&module->borrowed, variable))
             return false;
     }
@@ -236,6 +221,8 @@ void modules_keep_image(struct module *module, const struct module_load *load)
     struct recorded_module *recorded = calloc(1, sizeof *recorded);
     if (!recorded)
         return;
+    recorded->loaded = module;
+    recorded->file = file_number();
     recorded->record.is_library = module->is_library;
     recorded->context = context_named(module->context);
     take_options(recorded, &load->jit);
@@ -245,47 +232,5 @@ void modules_keep_image(struct module *module, const struct module_load *load)
         whole_image_free(&recorded->image);
         array_free(&recorded->borrowed);
         free(recorded);
-    }
-}
-
-/* The program may have asked for only the address or only the size. */
-void find_variable_exit(struct recorded_call *current)
-{
-    const struct cupatch_call *call = current->call;
-    const struct module *holder = object_of(KIND_MODULE, pointer_argument(call, 2));
-    struct recorded_module *module = module_recorded(holder);
-    const char *name = map_intern(&variable_names, pointer_argument(call, 3));
-    bool managed = meaning_of(call->function) == MEANING_GETS_MANAGED_VARIABLE;
-    struct record_variable variable = {.of_library = managed};
-    if (module)
-        unlocked((managed              ? cuda.cuLibraryGetManaged
-                  : holder->is_library ? cuda.cuLibraryGetGlobal
-                                       : cuda.cuModuleGetGlobal_v2)(
-            &variable.address, &variable.size, holder->object.handle, name));
-    if (!module || !variable.address) {
-        emit_gap(0, "the image that holds %s was not seen", name ? name : "a variable");
-        return;
-    }
-    unsigned architecture =
-        unlocked(driver_architecture(current->context ? current->context->device : 0));
-    if (holder->context)
-        file_use_context(context_named(holder->context));
-    struct module_instance *instance = instance_of(current, module);
-    if (!instance || map_get(&instance->announced, variable.address))
-        return;
-    map_put(&instance->announced, variable.address, instance);
-    variable.module = instance->id;
-    variable.name = emit_name(name);
-    code_addresses_watch(&(struct variable_source){instance, &module->image, name, architecture,
-                                                   module->for_debugging},
-                         variable.address, variable.size);
-    if (!managed
-        && !unlocked(address_attribute(variable.address, CU_POINTER_ATTRIBUTE_IS_MANAGED))) {
-        emit(RECORD_VARIABLE, &variable, sizeof variable, NULL, 0);
-    } else {
-        HOLD_SIGNALS;
-        code_addresses_read(variable.address, variable.size); /* the host needs no copy for it */
-        if (array_push(&module->managed, {.record = variable}))
-            announce_managed(instance, &module->managed.items[module->managed.count - 1]);
     }
 }

@@ -121,7 +121,7 @@ static void locate(struct recorded_call *current)
 static void begin(struct recorded_call *current)
 {
     const struct cupatch_function *function = current->call->function;
-    bool first = file_begin();
+    bool first = !window_is_set && file_begin();
     if (work_kind_of(function))
         file_claim();
     if (!recorder_writer() || file_has_fault())
@@ -140,16 +140,55 @@ static void begin(struct recorded_call *current)
 /* From a signal handler or a coroutine, or after a way out of a call that cupatch does not see. */
 static void note_nested(const struct cupatch_call *call)
 {
-    if (!work_kind_of(call->function) || lock_is_held(&lock))
+    if (!work_kind_of(call->function) || lock_is_held(&lock)
+        || (window_is_set && !window_is_open()))
         return;
     recorder_lock();
     emit_gap(0, "%s was called while its thread was inside another call", call->function->name);
     recorder_unlock();
 }
 
+/* A window has a graph as the list of its work, and none of the calls that made or changed it. */
+static bool makes_a_graph(const struct recorded_call *current)
+{
+    const struct cupatch_function *function = current->call->function;
+    enum meaning meaning = meaning_of(function);
+    return current->captured || meaning == MEANING_BEGINS_CAPTURE || meaning == MEANING_ENDS_CAPTURE
+        || (has_trait(function, TRAIT_OF_GRAPH) && meaning != MEANING_LAUNCHES_GRAPH);
+}
+
+static void enter_recorded(struct recorded_call *current)
+{
+    const struct cupatch_function *function = current->call->function;
+    current->stack = stacks_are_followed && gets_stack(function) ? stack_here() : NULL;
+
+    /* A wait changes nothing, and an unknown function has no exit. */
+    current->ordered = !(function->flags & CUPATCH_UNKNOWN)
+                    && handlers_of(function).exit != wait_exit && take_turn();
+    locate(current);
+    if (window_is_set && makes_a_graph(current))
+        return;
+    current->is_recorded = true;
+    recorder_lock();
+    begin(current);
+    recorder_unlock();
+}
+
+static void note_unknown(const struct cupatch_function *function)
+{
+    recorder_lock();
+    emit_gap(0, "%s is unknown to this cupatch", function->symbol);
+    recorder_unlock();
+}
+
 static void enter(void *context, struct cupatch_call *call)
 {
     (void)context;
+    if (window_follows_profiler(call->function)) {
+        call->scratch[0] = false;
+        window_set_profiling(meaning_of(call->function) == MEANING_STARTS_PROFILING);
+        return;
+    }
     struct recorded_call *current = per_thread_get(&threads, &own_thread);
     call->scratch[0] = current && !current->busy;
     if (!call->scratch[0]) {
@@ -158,22 +197,22 @@ static void enter(void *context, struct cupatch_call *call)
     }
     current->call = call;
     atomic_signal_fence(memory_order_release);
-    current->stack = stacks_are_followed && gets_stack(call->function) ? stack_here() : NULL;
+    current->stack = NULL;
     current->context_name = current->event = 0;
     current->busy = true;
     current->synchronous = current->dropped = current->is_swapped = current->free_waits =
-        current->is_gate = false;
+        current->is_gate = current->is_recorded = current->ordered = false;
     if (!current->thread)
         current->thread = ++thread_count;
 
-    /* A wait changes nothing, and an unknown function has no exit. */
-    bool returns = !(call->function->flags & CUPATCH_UNKNOWN);
-    current->ordered = returns && handlers_of(call->function).exit != wait_exit && take_turn();
-    locate(current);
-    recorder_lock();
-    begin(current);
-    recorder_unlock();
-    current->busy = returns;
+    bool is_unknown = call->function->flags & CUPATCH_UNKNOWN;
+    if (!window_is_set || window_enter(current))
+        enter_recorded(current);
+    else if (is_unknown)
+        note_unknown(call->function);
+    else if (streams_maybe_capturing > 0 && work_kind_of(call->function) == CUPATCH_WORK_LAUNCH)
+        work_kernel(work_of(call)); /* cuBLAS shows its CUkernels only here, and a node has none */
+    current->busy = !is_unknown;
 }
 
 /* A capture that went wrong ends all the same. */
@@ -202,12 +241,24 @@ static void leave(void *context, struct cupatch_call *call)
     struct recorded_call *current = own_thread;
     if (!call->scratch[0] || !current || !current->busy)
         return;
-    recorder_lock();
-    end(current);
-    callbacks_restore(current);
-    scans_end_call(current);
-    bool has_ended = !recorder_writer();
-    recorder_unlock();
+    bool has_ended = window_is_over();
+    bool is_noted = window_is_set && call_succeeded(call) && old_objects_want(call->function);
+    if (is_noted && !current->is_recorded)
+        locate(current);
+    if (current->is_recorded || is_noted) {
+        recorder_lock();
+        if (current->is_recorded) {
+            end(current);
+            callbacks_restore(current);
+            scans_end_call(current);
+        }
+        if (is_noted)
+            old_objects_note(current);
+        has_ended |= !window_is_set && !recorder_writer();
+        recorder_unlock();
+    }
+    if (window_is_set)
+        window_exit(current);
     if (current->ordered) {
         atomic_store_explicit(&turn_is_overdue, false, memory_order_relaxed);
         lock_release(&turn);
@@ -227,8 +278,10 @@ static void call_left(const struct cupatch_call *call)
     if (!current || !current->busy || current->call != call)
         return;
 
+    snapshot_call_left();
     recorder_lock();
-    if (handlers_of(call->function).exit != wait_exit)
+    window_call_left(current);
+    if (handlers_of(call->function).exit != wait_exit && recorder_writer())
         emit_gap(0, "the program left %s before it returned, so its effect is not known",
                  call->function->name);
     current->ordered = lock_is_held(&turn);
@@ -246,15 +299,16 @@ static void call_left(const struct cupatch_call *call)
 static bool wants(void *context, const struct cupatch_function *function)
 {
     (void)context;
-    return function->api == CUPATCH_DRIVER_API
-        && (function->flags & CUPATCH_UNKNOWN || !has_trait(function, TRAIT_INERT)
-            || meaning_of(function) == MEANING_INITIALIZES);
+    return window_follows_profiler(function)
+        || (function->api == CUPATCH_DRIVER_API
+            && (function->flags & CUPATCH_UNKNOWN || !has_trait(function, TRAIT_INERT)
+                || meaning_of(function) == MEANING_INITIALIZES));
 }
 
 static void module_loaded(struct module *module, const struct module_load *load)
 {
     recorder_lock();
-    if (recorder_writer() && !file_has_fault())
+    if (window_is_set || (recorder_writer() && !file_has_fault()))
         modules_keep_image(module, load);
     recorder_unlock();
 }
@@ -263,7 +317,8 @@ static void module_loaded(struct module *module, const struct module_load *load)
 static void *work_begin(struct work *work)
 {
     struct recorded_call *current = own_thread;
-    if (current && current->busy && current->call->function == work->call->function)
+    if (current && current->busy && current->is_recorded
+        && current->call->function == work->call->function)
         swapped_launch(current, work);
     return NULL;
 }
@@ -279,13 +334,27 @@ static void node_set(struct graph *graph, const struct graph_node *node,
 
 static void limit_set(int limit, size_t value)
 {
-    struct record_call record = {.arguments = {(uint64_t)limit, value}};
     uint64_t context = context_named(context_of_thread());
     recorder_lock();
-    file_use_context(context);
-    record.symbol = emit_name("cuCtxSetLimit");
-    emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[2]), NULL, 0);
+    old_objects_note_limit(limit);
+    emit_limit(context, limit, value);
     recorder_unlock();
+}
+
+/* This comes with each tensor, so it takes no lock between windows. */
+static void block_changed(const struct block_change *change)
+{
+    if ((window_is_set && !window_is_open()) || lock_is_held(&lock))
+        return;
+    recorder_lock();
+    emit_block(&change->block, change->has_ended ? BLOCK_ENDED : BLOCK_NEW);
+    recorder_unlock();
+}
+
+static void annotated(const struct annotation *annotation)
+{
+    if (!lock_is_held(&lock))
+        window_take_annotation(annotation);
 }
 
 static bool is_whole_context(const struct cuda_object *object)
@@ -307,11 +376,14 @@ static void ending(struct cuda_object *object)
 
 static void ended(struct cuda_object *object)
 {
-    if (!object->slots[TOOL_RECORD] && !is_whole_context(object))
+    bool may_be_old = object->kind == KIND_ALLOCATION && window_is_set && window_is_open();
+    if (!object->slots[TOOL_RECORD] && !is_whole_context(object) && !may_be_old)
         return;
     recorder_lock();
     HOLD_SIGNALS;
-    if (object->kind == KIND_ALLOCATION) {
+    if (may_be_old && !object->slots[TOOL_RECORD]) {
+        snapshot_allocation_ended((struct allocation *)object);
+    } else if (object->kind == KIND_ALLOCATION) {
         file_use_context(context_named(((struct allocation *)object)->context));
         allocation_ended(own_thread, object->slots[TOOL_RECORD]);
     } else if (object->kind == KIND_MODULE) {
@@ -320,6 +392,7 @@ static void ended(struct cuda_object *object)
         swapped_source_ended(object);
     } else if (is_whole_context(object)) {
         modules_end_context((uintptr_t)object->handle);
+        old_objects_end_context((uintptr_t)object->handle);
         emit_value(RECORD_CONTEXT_END, (uintptr_t)object->handle);
         scans_after_other_wait(false);
     } else {
@@ -333,6 +406,8 @@ static void stop(void)
     recorder_lock();
     if (tools_missed_exit)
         emit_gap(0, "the program ended inside a hook, and its last calls went unseen");
+    if (window_is_set)
+        window_finish();
     file_finish();
     recorder_unlock();
 }
@@ -343,9 +418,12 @@ static void after_fork(void)
     per_thread_abandon(&threads, &own_thread);
     modules_after_fork();
     host_visible_after_fork();
-    scans_after_fork();
+    scans_forget();
+    window_after_fork();
+    old_objects_after_fork();
+    snapshot_after_fork();
     copies_after_fork();
-    gaps_after_fork();
+    gaps_forget();
     file_after_fork();
 }
 
@@ -360,9 +438,11 @@ static bool check_company(const struct settings *settings, struct error *error)
 static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
     if (!check_company(settings, error)
+        || !window_init(settings_text(settings, SETTING_RECORD_WINDOW), error)
         || !file_init(settings_text(settings, SETTING_RECORD), error))
         return TOOL_FAILED;
     scans_init(settings_flag(settings, SETTING_RECORD_WAITS));
+    nvtx_start();
     per_thread_init(&threads, sizeof(struct recorded_call));
     return TOOL_STARTED;
 }
@@ -380,6 +460,9 @@ const struct tool record_tool = {
     .ending = ending,
     .ended = ended,
     .node_set = node_set,
+    .reads_node_arguments = true,
+    .block_changed = block_changed,
+    .annotated = annotated,
     .work_kinds = WORK_BIT(LAUNCH),
     .work_begin = work_begin,
 };

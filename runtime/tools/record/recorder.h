@@ -8,6 +8,7 @@
 #ifndef CUPATCH_TOOLS_RECORD_RECORDER_H
 #define CUPATCH_TOOLS_RECORD_RECORDER_H
 
+#include "base/ranges.h"
 #include "base/signals.h"
 #include "cubin/whole_image.h"
 #include "cuda/host_nodes.h"
@@ -26,6 +27,9 @@ struct recorded_call {
     bool captured;
     bool frees_region, free_waits;
     bool busy;
+    bool is_recorded;
+    bool holds_window; /* none can open until it has returned */
+    uint64_t launches; /* that it sends to run; known only if a window is set */
     bool ordered;
     bool sends;
     bool is_gate;     /* it has a stream wait for a word of host memory */
@@ -35,6 +39,7 @@ struct recorded_call {
     struct record_launch launch;
     struct buffer bytes;
     struct buffer graph_kernels; /* the bytes of a GRAPH_LAUNCH */
+    const char *unlisted;        /* why NODE records lack that graph's work, or NULL */
 
     /* While the driver has a wrapper in place of the program's callback. */
     struct record_callback callback;
@@ -77,6 +82,12 @@ bool file_init(const char *value, struct error *error);
 /* True the one time that it begins the recording, which is kept in memory until file_claim. */
 bool file_begin(void);
 
+/* After file_finish: lets another begin, in a file of its own. */
+void file_next(void);
+
+/* Rises as each begins. */
+unsigned file_number(void);
+
 /* For a process that sends work: opens the file. False if the recording has ended. */
 bool file_claim(void);
 const char *file_path(void);
@@ -115,6 +126,8 @@ uint64_t emit_name(const char *text);
 /* Notes a fault, if the result is one. */
 void emit_result(uint64_t result);
 
+void emit_limit(uint64_t context, int limit, size_t value);
+
 /* A number that nothing else in the recording has. */
 uint64_t recorder_new_id(void);
 
@@ -133,7 +146,9 @@ bool recorder_accepts_device(int device);
 bool emit_gap(uint64_t flags, const char *format, ...) PRINTF_LIKE(2);
 
 void emit_added_wait(const char *cause);
-void gaps_after_fork(void);
+
+/* For a new file, in which each is said again. */
+void gaps_forget(void);
 
 /* ---- modules.c and kernels.c: code enters the recording when it is first used, since most never
  * is ---- */
@@ -151,17 +166,55 @@ void modules_end(struct module *module);
 void modules_end_context(uint64_t context);
 void modules_after_fork(void);
 
+/* For a new file, which has none of them. */
+void modules_forget_uses(void);
+
+/* ---- variables.c ---- */
+
+/* After a call that gives the program a variable's address, with or without a window open. */
+void variables_note_asked(struct recorded_call *current);
+
+/* As a window opens: uses the modules that have such variables. */
+void variables_use_asked(struct recorded_call *current);
+
+/* Stores the variables of each module that a window has begun to use. */
+void variables_save(struct recorded_call *current);
+
 /* The number of a CUfunction or CUkernel, and its parameters. 0 if those or its image
  * are unknown. */
 uint64_t kernel_use(const struct recorded_call *current, struct kernel *kernel,
                     const struct parameter_layout **layout);
 
+/* A kernel is given these. `exposure` is one of host_visible.h. */
+void parameters_show(const struct recorded_call *current, const char *parameters,
+                     const struct parameter_layout *layout, unsigned exposure);
+
+/* ---- allocations.c ---- */
+
+void emit_graph_memory(uint64_t address, uint64_t size);
+void emit_block(const struct memory_block *block, enum block_event event);
+
+/* ---- copies.c ---- */
+
 void copies_after_fork(void);
 
-/* Makes the host sides of a graph's CUDA_MEMCPY3D addresses of host-visible memory. */
+/* Gives the copies that are on their way to the host a moment to get there. */
+void copies_await_arrivals(void);
+
+/* Each makes the host sides of a graph's copy addresses of host-visible memory. */
+struct record_copy copy_of_node(const struct copy *given);
 void copy_expose_node(CUDA_MEMCPY3D *shape);
 
+/* ---- graphs.c ---- */
+
 void graph_launch_emit(const struct recorded_call *current);
+
+/* Another tool has given the node this kernel, as its graph is launched. */
+void graph_node_swapped(struct recorded_call *current, struct graph *graph,
+                        const struct graph_node *node, void *kernel);
+
+/* True the first time. */
+bool graph_nodes_need_names(struct graph *graph);
 
 /* ---- swapped.c ---- */
 
@@ -174,6 +227,77 @@ void swapped_node(struct recorded_call *current, struct graph *graph, const stru
  */
 bool swapped_keeps_source(const struct cupatch_call *call);
 void swapped_source_ended(struct cuda_object *source);
+
+/* ---- window.c: when CUPATCH_RECORD_WINDOW opens and closes. Without the lock. ---- */
+
+extern bool window_is_set;
+
+/* `value` is NULL if the whole run is recorded. */
+bool window_init(const char *value, struct error *error);
+void window_after_fork(void);
+
+bool window_is_open(void);
+
+/* Whether it has closed for good. */
+bool window_is_over(void);
+
+/* Around each call. The first may open or close it, and says whether the call is inside. */
+bool window_enter(struct recorded_call *current);
+void window_exit(struct recorded_call *current);
+void window_call_left(struct recorded_call *current);
+
+bool window_follows_profiler(const struct cupatch_function *function);
+void window_set_profiling(bool on);
+
+/* Records an NVTX range's beginning or end, also where there is no window. */
+void window_take_annotation(const struct annotation *annotation);
+
+/* As the tool stops, with the lock. Says so if it never opened. */
+void window_finish(void);
+
+/* ---- old_objects.c: what was made before a window ---- */
+
+/* Whether the next has anything to learn from such a call. */
+bool old_objects_want(const struct cupatch_function *function);
+
+/* After such a call has succeeded, with or without a window open. */
+void old_objects_note(struct recorded_call *current);
+void old_objects_note_limit(int limit);
+
+/* Something has happened that makes each later window incomplete. */
+void old_objects_doubt(const char *cause);
+
+void old_objects_end_context(uint64_t context);
+void old_objects_after_fork(void);
+
+/* As a window opens, on an idle device. */
+void old_objects_emit(struct recorded_call *current);
+
+/* ---- snapshot.c: device memory that is older than the window. An allocation is stored when work
+ * is first given an address in it, and before that work is sent. ---- */
+
+/* Around the records that map memory, as a window opens. */
+void snapshot_clear(void);
+void snapshot_list(const struct recorded_call *current);
+
+/* These only note what is to be stored, so a host callback may call them. */
+void snapshot_reach(uint64_t address);
+void snapshot_follow_pointers(const void *bytes, size_t size);
+
+/* Stores that, and all that it points to. True if there was any. */
+bool snapshot_save(struct recorded_call *current);
+
+/* Stores a variable's contents, except for words that `keeps` refuses. That may be NULL. */
+void snapshot_save_variable(struct range range, bool (*keeps)(void *context, uint64_t word),
+                            void *context);
+
+/* Before a call that maps or unmaps. */
+record_handler snapshot_before_mapping;
+
+void snapshot_allocation_ended(const struct allocation *allocation);
+void snapshot_window_closed(void);
+void snapshot_call_left(void);
+void snapshot_after_fork(void);
 
 /* ---- pageable.c ---- */
 
@@ -222,6 +346,12 @@ void emit_event_call(const char *symbol, uint64_t event, uint64_t stream);
 /* Lets other threads run for a moment. False, with a gap, once that has gone on for too long. */
 bool recorder_linger(uint64_t *since);
 
+/* Makes a stream as the program did, or as replay needs it. */
+void emit_stream(const struct stream *stream, unsigned flags, int priority);
+
+/* For a new file. */
+void streams_forget(void);
+
 /* Runs before every call. */
 record_handler streams_note_call;
 
@@ -262,6 +392,10 @@ uint64_t host_node_id(uint64_t data);
 /* Records a call that the program has not made, as a success. Its arguments are all pointers. */
 void described_emit(struct recorded_call *current, const char *symbol,
                     const void *const *arguments);
+
+/* Fills in the arguments of the call in hand, and `current->bytes`, as its record would have them.
+ */
+bool described_take(struct recorded_call *current, struct record_call *record);
 
 /* Makes the attributes at the start of `bytes` fit for the file. */
 bool described_attributes(struct recorded_call *current, size_t count);

@@ -35,7 +35,7 @@ void scans_init(bool always)
     always_waits = always;
 }
 
-void scans_after_fork(void)
+void scans_forget(void)
 {
     work = (__typeof__(work)){0};
 }
@@ -87,6 +87,7 @@ void scans_before_work(struct recorded_call *current, unsigned reach)
         reach |= TO_SOME_KERNELS;
         work.after_wait = false;
     }
+    snapshot_save(current);
     bool reaches = host_visible_any(reach);
     if (reaches) {
         bool has_host_nodes = reach & TO_GRAPHS && callbacks_have_nodes();
@@ -97,7 +98,9 @@ void scans_before_work(struct recorded_call *current, unsigned reach)
         for (uint64_t since = 0;
              has_host_nodes && callbacks_nodes_pending() && recorder_linger(&since);)
             continue;
-        host_visible_scan(reach, UINT64_MAX);
+        do
+            host_visible_scan(reach, UINT64_MAX);
+        while (snapshot_save(current));
         current->synchronous = cause != NULL;
         if (cause && work_kind_of(current->call->function) == CUPATCH_WORK_GRAPH) {
             work.in_graph = current;

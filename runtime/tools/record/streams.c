@@ -209,16 +209,28 @@ void wait_exit(struct recorded_call *current)
     }
 }
 
+void emit_stream(const struct stream *stream, unsigned flags, int priority)
+{
+    uint64_t bytes[] = {sizeof(void *), (uintptr_t)stream->object.handle};
+    struct record_call record = {emit_name("cuStreamCreateWithPriority"),
+                                 0,
+                                 {sizeof *bytes,
+                                  is_green(stream->context) ? CU_STREAM_NON_BLOCKING : flags,
+                                  (uint32_t)priority}};
+    file_use_context(context_named(stream->context));
+    emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[3]), bytes, sizeof bytes);
+}
+
 /* cuGreenCtxStreamCreate(stream, context, flags, priority) */
 void green_stream_exit(struct recorded_call *current)
 {
-    const struct cupatch_call *call = current->call;
-    uint64_t bytes[] = {sizeof(void *), (uintptr_t)output_argument(call, 0)};
-    const struct stream *stream = object_of(KIND_STREAM, (void *)bytes[1]);
-    struct record_call record = {
-        emit_name("cuStreamCreateWithPriority"),
-        0,
-        {sizeof *bytes, CU_STREAM_NON_BLOCKING, (uint32_t)number_argument(call, 3)}};
-    file_use_context(stream ? context_named(stream->context) : 0);
-    emit(RECORD_CALL, &record, offsetof(struct record_call, arguments[3]), bytes, sizeof bytes);
+    const struct stream *stream = object_of(KIND_STREAM, output_argument(current->call, 0));
+    if (stream)
+        emit_stream(stream, CU_STREAM_NON_BLOCKING, (int)number_argument(current->call, 3));
+}
+
+void streams_forget(void)
+{
+    gave_up = green_work_is_hidden = false;
+    array_clear(&destroyed);
 }

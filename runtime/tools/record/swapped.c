@@ -52,16 +52,14 @@ static void name_nodes(struct recorded_call *current, void *graph)
     free(nodes);
 }
 
-/* A graph's slot only says that its nodes have been named. */
 void swapped_node(struct recorded_call *current, struct graph *graph, const struct graph_node *node,
                   const CUDA_KERNEL_NODE_PARAMS *launch)
 {
     recorder_lock();
-    if (recorder_writer() && !file_has_fault()) {
-        if (!graph->object.slots[TOOL_RECORD])
+    graph_node_swapped(current, graph, node, launch->func);
+    if (recorder_writer() && !file_has_fault() && !window_is_set) {
+        if (graph_nodes_need_names(graph))
             name_nodes(current, graph_source(graph));
-        if (!graph->object.slots[TOOL_RECORD])
-            graph->object.slots[TOOL_RECORD] = malloc(1);
         described_emit(current, "cuGraphExecKernelNodeSetParams_v2",
                        (const void *[]){graph->object.handle, node->handle, launch});
     }

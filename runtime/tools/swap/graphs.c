@@ -67,22 +67,13 @@ static void take_changes(const struct graph *graph, struct swapped_graph *swappe
         watcher_settle();
 }
 
-/* Setting such a node from the host would undo what kernels have set. */
-static bool is_updated_by_device(const struct graph_node *node)
-{
-    CUlaunchAttributeValue value = {0};
-    return cuda.cuGraphKernelNodeGetAttribute(
-               node->handle, CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE, &value)
-            == 0
-        && value.deviceUpdatableKernelNode.deviceUpdatable;
-}
-
-/* The driver sets a node's kernel only together with all its arguments. */
+/* The driver sets a node's kernel only together with all its arguments, which would undo what
+ * kernels have set. */
 static int set_function(struct graph *graph, const struct graph_node *node,
                         const struct parameter_layout *layout, void *function)
 {
     CUDA_KERNEL_NODE_PARAMS launch = node->launch;
-    if (node->lost || layout->size != node->arguments.size || is_updated_by_device(node)
+    if (node->lost || layout->size != node->arguments.size || node->is_updated_by_device
         || !(launch.kernelParams = calloc(layout->count + 1, sizeof(void *))))
         return CUDA_ERROR_NOT_SUPPORTED;
     for (size_t i = 0; i < layout->count; i++)

@@ -127,13 +127,14 @@ void trace_add_copy(enum copy_direction direction, uint64_t bytes, bool pageable
     writer_close(writer);
 }
 
-void trace_add_range(enum trace_record_kind kind, const char *domain, const char *text, uint64_t id)
+static void add_range(enum trace_record_kind kind, const char *domain, const char *text,
+                      uint64_t id)
 {
     struct thread_writer *writer = writer_open();
     if (!writer)
         return;
     uint32_t domain_number = define_text(domain);
-    size_t length = strnlen(text, TRACE_RANGE_TEXT_LIMIT);
+    size_t length = strnlen(text, ANNOTATION_TEXT_LIMIT);
     size_t size = sizeof(struct trace_range_record) + length + 1;
     uint64_t now = trace_clock_ticks();
     struct trace_range_record *record = writer_reserve(writer, size, &now);
@@ -147,7 +148,7 @@ void trace_add_range(enum trace_record_kind kind, const char *domain, const char
     writer_close(writer);
 }
 
-void trace_add_name(const char *name)
+static void add_name(const char *name)
 {
     struct thread_writer *writer = writer_open();
     if (!writer)
@@ -155,4 +156,17 @@ void trace_add_name(const char *name)
     snprintf(writer->name, sizeof writer->name, "%s", name);
     writer_restart(writer, 0);
     writer_close(writer);
+}
+
+void trace_add_annotation(const struct annotation *annotation)
+{
+    static const enum trace_record_kind kinds[] = {
+        [ANNOTATION_MARK] = TRACE_RECORD_MARK, [ANNOTATION_PUSH] = TRACE_RECORD_PUSH,
+        [ANNOTATION_POP] = TRACE_RECORD_POP,   [ANNOTATION_START] = TRACE_RECORD_START,
+        [ANNOTATION_END] = TRACE_RECORD_END,   [ANNOTATION_STREAM_NAME] = TRACE_RECORD_STREAM_NAME,
+    };
+    if (annotation->kind == ANNOTATION_THREAD_NAME)
+        add_name(annotation->text);
+    else
+        add_range(kinds[annotation->kind], annotation->domain, annotation->text, annotation->id);
 }

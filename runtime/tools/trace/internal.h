@@ -246,46 +246,12 @@ void trace_add_span(const struct gpu_span *span);
 
 void trace_add_copy(enum copy_direction direction, uint64_t bytes, bool pageable);
 
-/* `domain` must last, and is NULL for the default one. A long text is cut. */
-void trace_add_range(enum trace_record_kind kind, const char *domain, const char *text,
-                     uint64_t id);
-
-#define TRACE_RANGE_TEXT_LIMIT 1024
-
-/* Names this thread. */
-void trace_add_name(const char *name);
+void trace_add_annotation(const struct annotation *annotation);
 
 /* ---- memory.c: the model's events about device memory. ---- */
 
 void trace_add_memory(const struct memory_change *change);
 void trace_add_pool(const struct memory_change *made);
 void trace_add_block(const struct block_change *change);
-
-/* ---- nvtx.c and nvtx_payload.c: NVTX's callbacks, and those of its payload extension. ---- */
-
-/* What a push or a pop returns without a tool. The program gets the same with this one. */
-#define NVTX_NO_TRACKING (-2)
-
-struct nvtx_text {
-    char text[TRACE_RANGE_TEXT_LIMIT + UTF8_LIMIT];
-};
-
-struct nvtx_payload {
-    uint64_t schema;
-    size_t size;
-    const char *bytes;
-};
-
-bool nvtx_has_started(void);
-
-/* The handle of a domain or of a registered string is its lasting text. */
-const char *nvtx_lasting(const char *text);
-
-/* Gives the id, which is a new one for a start. `text` may be NULL. */
-uint64_t nvtx_add(enum trace_record_kind kind, const char *domain, const char *text, uint64_t id);
-
-/* The first message in the payloads, or else the first name of their schemas, or NULL. */
-const char *nvtx_payload_name(const char *domain, const struct nvtx_payload *payloads, size_t count,
-                              struct nvtx_text *room);
 
 #endif

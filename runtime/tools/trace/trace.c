@@ -2,7 +2,6 @@
 #include "tools/trace/calls.h"
 
 #include "api/filter.h"
-#include "tools/trace/nvtx.h"
 
 static const char *filter;
 
@@ -71,6 +70,7 @@ const struct tool trace_tool = {
     .pool_found = trace_add_pool,
     .block_changed = trace_add_block,
     .copied = trace_add_copy,
+    .annotated = trace_add_annotation,
     .read_clock = trace_clock_ticks,
     .work_timed = trace_add_span,
 };

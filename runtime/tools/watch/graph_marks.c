@@ -23,8 +23,6 @@ static _Thread_local struct insertion {
     bool differs; /* an update's graph has another plan than the executable */
 } insertion;
 
-atomic_bool graphs_launch_from_device;
-
 /* ---- Which graphs can be marked ---- */
 
 static bool can_mark(void *graph, const struct context *host);
@@ -230,23 +228,12 @@ static bool is_update(const struct cupatch_call *call)
     return meaning_of(call->function) == MEANING_UPDATES_EXECUTABLE;
 }
 
-/* Such a graph may hold only kernels, copies and memsets. */
-static bool is_for_device(const struct cupatch_call *call)
-{
-    struct field parameters = field_parameter(call, "instantiateParams");
-    uint64_t flags = parameters.type ? number_member(field_doubted(parameters), "flags")
-                                     : field_number(field_parameter(call, "flags"));
-    return flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH;
-}
-
 /* No node can be removed from a graph that is still being captured, and any may be. */
 static struct mark_page *page_for_new_graph(const struct cupatch_call *call)
 {
     struct context *context = context_of_thread();
     bool is_quiet = captures_pause();
     captures_resume();
-    if (is_for_device(call))
-        graphs_launch_from_device = true;
     if (graphs_launch_from_device || !is_quiet || !context
         || !can_mark(pointer_argument(call, 1), context->host))
         return NULL;

@@ -126,9 +126,6 @@ struct graph_marks {
     struct graph_view *view;      /* the latest, in the hands of the graph's own thread */
 };
 
-/* The process has a graph that kernels can launch, which then runs beside the rest of theirs. */
-extern atomic_bool graphs_launch_from_device;
-
 void graph_marks_add(struct cupatch_call *call);
 void graph_marks_remove(struct cupatch_call *call);
 

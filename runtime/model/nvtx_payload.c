@@ -2,7 +2,7 @@
  * NVTX's payload extension. Its ranges share their stacks and ids with plain ones: NCCL pushes a
  * plain range, and pops it with a payload. Of a payload, only the text that names it is kept.
  */
-#include "tools/trace/internal.h"
+#include "model/nvtx_internal.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -153,8 +153,7 @@ static bool take_message(const struct schema *schema, const struct nvtx_payload 
         || schema->offset > payload->size - needed)
         return false;
     const char *text = payload->bytes + schema->offset;
-    size_t limit =
-        schema->length < TRACE_RANGE_TEXT_LIMIT ? schema->length : TRACE_RANGE_TEXT_LIMIT;
+    size_t limit = schema->length < ANNOTATION_TEXT_LIMIT ? schema->length : ANNOTATION_TEXT_LIMIT;
     if (schema->is_pointer)
         memcpy(&text, (const void *)text, sizeof text);
     else if (limit > payload->size - schema->offset)
@@ -179,7 +178,7 @@ const char *nvtx_payload_name(const char *domain, const struct nvtx_payload *pay
 
 /* ---- Events ---- */
 
-static uint64_t add(enum trace_record_kind kind, const char *domain,
+static uint64_t add(enum annotation_kind kind, const char *domain,
                     const struct nvtx_payload *payloads, size_t count)
 {
     struct nvtx_text room;
@@ -188,31 +187,31 @@ static uint64_t add(enum trace_record_kind kind, const char *domain,
 
 static void mark(const char *domain, const struct nvtx_payload *payloads, size_t count)
 {
-    add(TRACE_RECORD_MARK, domain, payloads, count);
+    add(ANNOTATION_MARK, domain, payloads, count);
 }
 
 static int push(const char *domain, const struct nvtx_payload *payloads, size_t count)
 {
-    add(TRACE_RECORD_PUSH, domain, payloads, count);
+    add(ANNOTATION_PUSH, domain, payloads, count);
     return NVTX_NO_TRACKING;
 }
 
 static uint64_t start(const char *domain, const struct nvtx_payload *payloads, size_t count)
 {
-    return add(TRACE_RECORD_START, domain, payloads, count);
+    return add(ANNOTATION_START, domain, payloads, count);
 }
 
 static int pop(const char *domain, const struct nvtx_payload *payloads, size_t count)
 {
     (void)payloads, (void)count;
-    nvtx_add(TRACE_RECORD_POP, domain, NULL, 0);
+    nvtx_add(ANNOTATION_POP, domain, NULL, 0);
     return NVTX_NO_TRACKING;
 }
 
 static void end(const char *domain, uint64_t id, const struct nvtx_payload *payloads, size_t count)
 {
     (void)payloads, (void)count;
-    nvtx_add(TRACE_RECORD_END, domain, NULL, id);
+    nvtx_add(ANNOTATION_END, domain, NULL, id);
 }
 
 /* NVTX looks this name up too, for each extension. It makes the slots that stay empty do nothing.

@@ -1,5 +1,4 @@
-#include "tools/trace/nvtx.h"
-#include "tools/trace/internal.h"
+#include "model/nvtx_internal.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -59,28 +58,28 @@ static struct nvtx_text narrowed(const wchar_t *wide)
 {
     struct nvtx_text narrow;
     char *at = narrow.text;
-    for (; wide && *wide && at < narrow.text + TRACE_RANGE_TEXT_LIMIT; wide++)
+    for (; wide && *wide && at < narrow.text + ANNOTATION_TEXT_LIMIT; wide++)
         at = write_utf8(at, (uint32_t)*wide);
     *at = '\0';
     return narrow;
 }
 
-uint64_t nvtx_add(enum trace_record_kind kind, const char *domain, const char *text, uint64_t id)
+uint64_t nvtx_add(enum annotation_kind kind, const char *domain, const char *text, uint64_t id)
 {
     static _Atomic uint64_t ranges;
     int kept = errno;
-    id = kind == TRACE_RECORD_START ? ++ranges : id;
-    trace_add_range(kind, domain, text ? text : "", id);
+    id = kind == ANNOTATION_START ? ++ranges : id;
+    RAISE(annotated, &(struct annotation){kind, domain, text ? text : "", id});
     errno = kept;
     return id;
 }
 
-static uint64_t add_wide(enum trace_record_kind kind, const char *domain, const wchar_t *text)
+static uint64_t add_wide(enum annotation_kind kind, const char *domain, const wchar_t *text)
 {
     return nvtx_add(kind, domain, narrowed(text).text, 0);
 }
 
-static uint64_t add_described(enum trace_record_kind kind, const char *domain,
+static uint64_t add_described(enum annotation_kind kind, const char *domain,
                               const struct attributes *it)
 {
     int32_t form = it && it->size >= sizeof *it ? it->message_kind : 0;
@@ -122,13 +121,13 @@ static int untracked(uint64_t id)
     return NVTX_NO_TRACKING;
 }
 
-DEFINE_FORMS(mark, TRACE_RECORD_MARK, int, untracked)
-DEFINE_FORMS(push, TRACE_RECORD_PUSH, int, untracked)
-DEFINE_FORMS(start, TRACE_RECORD_START, uint64_t, (uint64_t))
+DEFINE_FORMS(mark, ANNOTATION_MARK, int, untracked)
+DEFINE_FORMS(push, ANNOTATION_PUSH, int, untracked)
+DEFINE_FORMS(start, ANNOTATION_START, uint64_t, (uint64_t))
 
 static int pop_in(const char *domain)
 {
-    return untracked(nvtx_add(TRACE_RECORD_POP, domain, NULL, 0));
+    return untracked(nvtx_add(ANNOTATION_POP, domain, NULL, 0));
 }
 
 static int pop(void)
@@ -138,7 +137,7 @@ static int pop(void)
 
 static void end_in(const char *domain, uint64_t id)
 {
-    nvtx_add(TRACE_RECORD_END, domain, NULL, id);
+    nvtx_add(ANNOTATION_END, domain, NULL, id);
 }
 
 static void end(uint64_t id)
@@ -146,13 +145,10 @@ static void end(uint64_t id)
     end_in(NULL, id);
 }
 
-/* A thread's records are written by that thread alone. */
 static void name_thread(uint32_t thread, const char *name)
 {
-    int kept = errno;
     if (name && thread == (uint32_t)syscall(SYS_gettid))
-        trace_add_name(name);
-    errno = kept;
+        nvtx_add(ANNOTATION_THREAD_NAME, NULL, name, 0);
 }
 
 static void name_thread_wide(uint32_t thread, const wchar_t *name)
@@ -162,9 +158,7 @@ static void name_thread_wide(uint32_t thread, const wchar_t *name)
 
 static void name_stream(void *stream, const char *name)
 {
-    int kept = errno;
-    trace_add_range(TRACE_RECORD_STREAM_NAME, NULL, name ? name : "", (uintptr_t)stream);
-    errno = kept;
+    nvtx_add(ANNOTATION_STREAM_NAME, NULL, name, (uintptr_t)stream);
 }
 
 static void name_stream_wide(void *stream, const wchar_t *name)

@@ -1,0 +1,449 @@
+/*
+ * CUPATCH_RECORD_WINDOW. A rule only says that the window is wanted. It opens at the start of the
+ * next driver call, once no other call, no capture and no work is under way.
+ */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/lock.h"
+#include "tools/record/host_visible.h"
+
+#define SECOND UINT64_C(1000000000)
+#define PATIENCE_NS (20 * SECOND)
+#define GATED_PATIENCE_NS (SECOND / 20) /* once a stream has waited for a word of memory */
+#define NAP_MICROSECONDS 100
+
+/* Looking for the file takes at most one part in this many of the time; and if it is as quick as
+ * the second number says, it is also done after each wait. */
+#define LOOK_SHARE 200
+#define QUICK_LOOK_NS 20000
+
+#define MAX_EARLY_RANGES 64
+
+bool window_is_set;
+
+static struct window_rule rule;
+static struct buffer pattern, path; /* of the rule's file */
+
+static struct window {
+    enum window_state {
+        WINDOW_CLOSED,
+        WINDOW_OPENING,
+        WINDOW_OPEN,
+        WINDOW_OVER,
+    } _Atomic state;
+    struct lock changing;
+    atomic_bool is_wanted, has_worked, has_begun, has_gates;
+    atomic_long calls; /* under way, other than waits */
+    _Atomic uint64_t launches;
+    _Atomic uint64_t next_look_ns, look_ns, next_try_ns;
+    uint64_t launches_before;
+    unsigned times_open;
+    const char *hindrance; /* what last kept it from opening */
+
+    /* With the recorder's lock. */
+    uint64_t ranges;               /* of the rule's name that have begun */
+    uint64_t last_key, last_depth; /* of the one that closes it */
+    struct ARRAY(struct early_range {
+        struct record_range record;
+        char *name;
+    }) early_ranges; /* since it has been wanted */
+} window;
+
+bool window_init(const char *value, struct error *error)
+{
+    window_is_set = value != NULL;
+    if (value && !window_parse(value, &rule, error))
+        return false;
+    if (value && rule.kind == WINDOW_FILE)
+        output_name_anchor(&pattern, rule.name);
+    output_name_expand(&path, buffer_text(&pattern));
+    return true;
+}
+
+void window_after_fork(void)
+{
+    window = (struct window){0};
+    buffer_truncate(&path, 0);
+    output_name_expand(&path, buffer_text(&pattern));
+}
+
+bool window_is_open(void)
+{
+    return window.state == WINDOW_OPEN || window.state == WINDOW_OPENING;
+}
+
+bool window_is_over(void)
+{
+    return window.state == WINDOW_OVER;
+}
+
+/* ---- Opening ---- */
+
+/* False once the time is up. */
+static bool nap(uint64_t start)
+{
+    usleep(NAP_MICROSECONDS);
+    return clock_nanoseconds() - start < (window.has_gates ? GATED_PATIENCE_NS : PATIENCE_NS);
+}
+
+static bool is_capturing(void)
+{
+    bool is_quiet = captures_pause();
+    captures_resume();
+    return !is_quiet;
+}
+
+static bool await_stream(void *stream, uint64_t start)
+{
+    while (cuda.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
+        if (!nap(start))
+            return false;
+    }
+    return true;
+}
+
+/* A kernel may be waiting for the program, so the streams are polled before anything blocks. */
+static int await_context(const struct context *context, const struct cuda_objects *streams,
+                         uint64_t start)
+{
+    int status = cuda.cuCtxPushCurrent_v2(context->object.handle);
+    if (status != 0)
+        return status;
+    bool is_idle = await_stream(NULL, start);
+    ARRAY_EACH (each, streams) {
+        const struct context *own = ((const struct stream *)*each)->context;
+        is_idle = is_idle && (!own || own->host != context || await_stream((*each)->handle, start));
+    }
+    status = is_idle ? cuda.cuCtxSynchronize() : CUDA_ERROR_NOT_READY;
+    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    return status;
+}
+
+/* Gives what keeps it from opening, or NULL. `newest` gets a context, if it has none. */
+static const char *await_quiet(struct context **newest)
+{
+    uint64_t start = clock_nanoseconds();
+    while (window.calls > 0) {
+        if (!nap(start))
+            return "another thread's call did not return";
+    }
+    if (is_capturing())
+        return "a capture was under way";
+    struct cuda_objects contexts = objects_list(KIND_CONTEXT);
+    struct cuda_objects streams = objects_list(KIND_STREAM);
+    int status = 0;
+    ARRAY_EACH (each, &contexts) {
+        struct context *context = (struct context *)*each;
+        *newest = *newest ? *newest : context->host;
+        if (status == 0 && context->host == context)
+            status = await_context(context, &streams, start);
+    }
+    array_free(&contexts);
+    array_free(&streams);
+    return status == 0                    ? NULL
+         : status == CUDA_ERROR_NOT_READY ? "the GPU's work did not end"
+                                          : "the GPU had met a fault";
+}
+
+/* With the recorder's lock. Without a file, this only drops them. */
+static void emit_early_ranges(void)
+{
+    ARRAY_EACH (range, &window.early_ranges) {
+        emit(RECORD_RANGE, &range->record, sizeof range->record, range->name, strlen(range->name));
+        free(range->name);
+    }
+    array_clear(&window.early_ranges);
+}
+
+static void begin_file(struct recorded_call *current, struct context *context)
+{
+    bool pushed = context && cuda.cuCtxPushCurrent_v2(context->object.handle) == 0;
+    current->context = pushed ? context : NULL;
+    current->context_name = context_named(current->context);
+    current->captured = false;
+    recorder_lock();
+    file_use_stack(NULL);
+    modules_forget_uses();
+    file_next();
+    gaps_forget();
+    scans_forget();
+    streams_forget();
+    window.times_open++;
+    window.launches_before = window.launches;
+    if (file_begin()) {
+        file_use_context(current->context_name);
+        emit_value(RECORD_WINDOW, window.launches_before);
+        old_objects_emit(current);
+    }
+    emit_early_ranges();
+    recorder_unlock();
+    if (pushed)
+        cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    current->context_name = 0;
+}
+
+/* After a long wait in vain, the program gets as long to go on. */
+static void try_to_open(struct recorded_call *current)
+{
+    if (is_capturing()) {
+        window.hindrance = "a capture was under way";
+        return;
+    }
+    uint64_t start = clock_nanoseconds();
+    lock_take(&window.changing);
+    if (window.state == WINDOW_CLOSED && window.is_wanted && start >= window.next_try_ns) {
+        window.state = WINDOW_OPENING;
+        struct context *context = context_of_thread();
+        window.hindrance = await_quiet(&context);
+        uint64_t now = clock_nanoseconds();
+        if (!window.hindrance) {
+            begin_file(current, context ? context->host : NULL);
+        } else if (now - start >= PATIENCE_NS) {
+            message("the window cannot open yet: %s within 20 s", window.hindrance);
+            window.next_try_ns = now + PATIENCE_NS;
+        }
+        window.state = window.hindrance ? WINDOW_CLOSED : WINDOW_OPEN;
+    }
+    lock_release(&window.changing);
+}
+
+/* ---- Closing ---- */
+
+/* With the recorder's lock. */
+static void finish_file(void)
+{
+    bool was_whole = recorder_writer() != NULL;
+    uint64_t count = window.launches - window.launches_before;
+    file_finish();
+    snapshot_window_closed();
+    if (was_whole && *file_path())
+        message("%s: the window has closed, with %" PRIu64 " launch%s", file_path(), count,
+                count == 1 ? "" : "es");
+}
+
+static void close_window(void)
+{
+    bool comes_again = rule.kind == WINDOW_PROFILER || rule.kind == WINDOW_FILE;
+    lock_take(&window.changing);
+    bool was_open = window.state == WINDOW_OPEN;
+    window.is_wanted = false;
+    window.state = WINDOW_CLOSED;
+    recorder_lock();
+    if (was_open) {
+        copies_await_arrivals();
+        finish_file();
+    }
+    emit_early_ranges();
+    recorder_unlock();
+    window.state = comes_again ? WINDOW_CLOSED : WINDOW_OVER;
+    lock_release(&window.changing);
+}
+
+static void set_wanted(bool is_wanted)
+{
+    if (is_wanted && window.state != WINDOW_OVER)
+        window.is_wanted = true;
+    else if (window.is_wanted)
+        close_window();
+}
+
+static void say_why_not(struct buffer *text)
+{
+    if (window.hindrance) {
+        buffer_puts(text, window.hindrance);
+    } else if (rule.kind == WINDOW_LAUNCHES) {
+        buffer_printf(text, "the process made %" PRIu64 " launches", window.launches);
+    } else if (rule.kind == WINDOW_RANGES && window.ranges < rule.first) {
+        buffer_printf(text, "the process had %" PRIu64 " NVTX ranges named '%.*s'", window.ranges,
+                      (int)rule.name_length, rule.name);
+    } else if (rule.kind == WINDOW_FILE) {
+        buffer_printf(text, "no CUDA call found the file %s", buffer_text(&path));
+    } else {
+        buffer_puts(text, rule.kind == WINDOW_RANGES ? "that range had no CUDA call"
+                                                     : "no CUDA call followed cudaProfilerStart");
+    }
+}
+
+/* A launcher sends no work, and has nothing to say. */
+void window_finish(void)
+{
+    if (window.state == WINDOW_OPEN)
+        finish_file();
+    if (window.times_open == 0 && atomic_exchange(&window.has_worked, false)) {
+        struct buffer cause = {0};
+        say_why_not(&cause);
+        message("%s never opened, so nothing was recorded: %s", setting_name(SETTING_RECORD_WINDOW),
+                buffer_text(&cause));
+        buffer_free(&cause);
+    }
+    window.state = WINDOW_OVER;
+}
+
+/* ---- The rules ---- */
+
+static void look_for_file(void)
+{
+    uint64_t start = clock_nanoseconds();
+    if (start < window.next_look_ns)
+        return;
+    bool exists = access(buffer_text(&path), F_OK) == 0;
+    window.look_ns = clock_nanoseconds() - start;
+    window.next_look_ns = start + LOOK_SHARE * window.look_ns;
+    set_wanted(exists);
+}
+
+static uint64_t launches_sent_by(const struct cupatch_call *call)
+{
+    if (!runs_kernels(call->function) || work_state(work_of(call)) == STREAM_CAPTURES)
+        return 0;
+    if (work_kind_of(call->function) != CUPATCH_WORK_GRAPH)
+        return 1;
+    const struct graph *graph = object_of(KIND_GRAPH, pointer_argument(call, 0));
+    uint64_t count = 0;
+    for (size_t i = 0; graph && i < graph->nodes.count; i++)
+        count += graph_node_launches(&graph->nodes.items[i]);
+    return count;
+}
+
+/* What follows the last launch, up to the next, may read its results. */
+static void follow_rule(const struct recorded_call *current)
+{
+    if (rule.kind == WINDOW_FILE)
+        look_for_file();
+    else if (rule.kind == WINDOW_LAUNCHES && current->launches > 0
+             && window.launches + current->launches >= rule.first)
+        set_wanted(window.launches < rule.last);
+}
+
+/* Calls that came before the tool may have made objects that the model lacks. */
+static void note_first_call(void)
+{
+    if (window.has_begun || atomic_exchange(&window.has_begun, true) || !context_of_thread())
+        return;
+    recorder_lock();
+    old_objects_doubt("CUDA was in use before cupatch was loaded");
+    recorder_unlock();
+}
+
+bool window_enter(struct recorded_call *current)
+{
+    const struct cupatch_function *function = current->call->function;
+    enum meaning meaning = meaning_of(function);
+    bool waits = meaning == MEANING_WAITS || meaning == MEANING_POLLS;
+    note_first_call();
+    current->launches = launches_sent_by(current->call);
+    if (!window.has_worked && work_kind_of(function))
+        window.has_worked = true;
+    if (meaning == MEANING_WAITS_FOR_VALUE)
+        window.has_gates = true;
+    follow_rule(current);
+    if (window.is_wanted && window.state == WINDOW_CLOSED)
+        try_to_open(current);
+    while (!waits && !(function->flags & CUPATCH_UNKNOWN)) {
+        window.calls++;
+        if (window.state != WINDOW_OPENING) {
+            current->holds_window = true;
+            break;
+        }
+        window.calls--;
+        lock_take(&window.changing);
+        lock_release(&window.changing);
+    }
+    return window.state == WINDOW_OPEN;
+}
+
+static void let_go(struct recorded_call *current)
+{
+    if (current->holds_window) {
+        current->holds_window = false;
+        window.calls--;
+    }
+}
+
+void window_exit(struct recorded_call *current)
+{
+    const struct cupatch_call *call = current->call;
+    if (current->launches > 0 && call_succeeded(call))
+        window.launches += current->launches;
+    if (meaning_of(call->function) == MEANING_WAITS && window.look_ns < QUICK_LOOK_NS)
+        window.next_look_ns = 0;
+    let_go(current);
+}
+
+void window_call_left(struct recorded_call *current)
+{
+    if (lock_is_held(&window.changing) && window.state == WINDOW_OPENING)
+        window.state = recorder_writer() ? WINDOW_OPEN : WINDOW_CLOSED;
+    lock_abandon(&window.changing);
+    let_go(current);
+}
+
+bool window_follows_profiler(const struct cupatch_function *function)
+{
+    enum meaning meaning = meaning_of(function);
+    return window_is_set && rule.kind == WINDOW_PROFILER
+        && (meaning == MEANING_STARTS_PROFILING || meaning == MEANING_STOPS_PROFILING);
+}
+
+void window_set_profiling(bool on)
+{
+    set_wanted(on);
+}
+
+/* With the recorder's lock. Whether the range that closes the window has ended. */
+static bool follow_range(struct record_range range, const char *name)
+{
+    if (window.last_depth > 0) {
+        if (range.key == window.last_key)
+            window.last_depth += range.ends ? UINT64_MAX : 1;
+        return window.last_depth == 0;
+    }
+    if (range.ends || strlen(name) != rule.name_length
+        || memcmp(name, rule.name, rule.name_length) != 0)
+        return false;
+    if (++window.ranges == rule.first)
+        window.is_wanted = true;
+    if (window.ranges == rule.last) {
+        window.last_key = range.key;
+        window.last_depth = 1;
+    }
+    return false;
+}
+
+/* Each thread has a stack of ranges for each domain. Their keys are even, and the others odd. */
+static struct record_range record_of(const struct annotation *annotation)
+{
+    static _Thread_local uint64_t thread;
+    enum annotation_kind kind = annotation->kind;
+    bool is_nested = kind == ANNOTATION_PUSH || kind == ANNOTATION_POP;
+    return (struct record_range){
+        kind == ANNOTATION_POP || kind == ANNOTATION_END,
+        is_nested ? 2 * hash_pair(0, (uintptr_t)&thread, (uintptr_t)annotation->domain)
+                  : 2 * annotation->id + 1,
+    };
+}
+
+void window_take_annotation(const struct annotation *annotation)
+{
+    if (annotation->kind < ANNOTATION_PUSH || annotation->kind > ANNOTATION_END)
+        return;
+    struct record_range range = record_of(annotation);
+    size_t length = range.ends ? 0 : strnlen(annotation->text, ANNOTATION_TEXT_LIMIT);
+    recorder_lock();
+    bool closes =
+        window_is_set && rule.kind == WINDOW_RANGES && follow_range(range, annotation->text);
+    if (recorder_writer()) {
+        emit(RECORD_RANGE, &range, sizeof range, annotation->text, length);
+    } else if (window.is_wanted && window.early_ranges.count < MAX_EARLY_RANGES) {
+        HOLD_SIGNALS;
+        char *name = strndup(annotation->text, length);
+        if (name && !array_push(&window.early_ranges, {range, name}))
+            free(name);
+    }
+    recorder_unlock();
+    if (closes)
+        close_window();
+}
