@@ -150,13 +150,12 @@ static uint64_t translated(uint64_t word)
 
 void addresses_translate(void *bytes, size_t size)
 {
-    for (size_t at = 0; lowest <= highest && at + sizeof(uint64_t) <= size;
+    struct range span = {lowest, lowest <= highest ? highest - lowest + 1 : 0};
+    for (size_t at = 0; (at = range_next_word(span, bytes, at, size)) < size;
          at += sizeof(uint64_t)) {
         uint64_t word = 0;
         memcpy(&word, (char *)bytes + at, sizeof word);
-        if (word >= lowest && word <= highest) {
-            word = translated(word);
-            memcpy((char *)bytes + at, &word, sizeof word);
-        }
+        word = translated(word);
+        memcpy((char *)bytes + at, &word, sizeof word);
     }
 }

@@ -32,6 +32,9 @@ int range_compare(const void *a, const void *b);
                               sizeof *(array)->items, range_compare)                               \
                     : NULL)
 
+/* The offset, from `at` on, of the next aligned word whose value is in the range; else `size`. */
+size_t range_next_word(struct range range, const void *bytes, size_t at, size_t size);
+
 /* Sorts them, and joins those that touch. */
 void ranges_merge(struct ranges *ranges);
 

@@ -5,6 +5,7 @@ For smaller errors, give more ROUNDS and COPIES than 16 4.
 
 import importlib.util
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -28,15 +29,16 @@ def waiting(folder: Path) -> dict[str, object]:
     }
 
 
-def before_the_window(folder: Path, rounds: int, copies: int) -> None:
+def before_the_window(folder: Path, rounds: int, copies: int) -> float:
+    """Gives the seconds of a plain step."""
     command = (sys.executable, SCRIPT)
     variants = {"plain": (command, {}), "before a window": (command, waiting(folder))}
     steps = take_turns(variants, rounds, copies, when_warm=share_cores)
     print(*(against_plain(steps, name) for name in steps), sep="\n")
+    return statistics.mean(steps["plain"])
 
 
-def record_windows(folder: Path) -> float:
-    """Gives the seconds of a step outside them."""
+def record_windows(folder: Path) -> None:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with start(sys.executable, SCRIPT, env=waiting(folder) | {"CUPATCH_STACKS": 1}, **pipes) as job:
 
@@ -52,18 +54,19 @@ def record_windows(folder: Path) -> float:
             (folder / "now").unlink()
             steps(1)
             size = (folder / name).stat().st_size
-            saved = sum_of_restored(folder / name)
+            saved = bytes_saved(folder / name)
             print(
                 f"saving: {saved / 1e9:.2f} GB in {seconds:.2f} s,"
                 f" {saved / 1e9 / seconds:.2f} GB/s; the file has {size / 1e9:.2f} GB"
             )
-    return step
 
 
-def sum_of_restored(file: Path) -> float:
+def bytes_saved(file: Path) -> float:
+    """Of memory other than zeros, and of images."""
     units = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-    lines = (line.split() for line in cupatch("replay", file, "--list").stdout.splitlines())
-    return sum(float(words[1]) * units[words[2]] for words in lines if words[0] == "restore")
+    listing = cupatch("replay", file, "--list").stdout
+    sizes = re.findall(r"^(?:restore|load an image of) (\S+) (\w+)", listing, re.MULTILINE)
+    return sum(float(number) * units[unit] for number, unit in sizes)
 
 
 def passes(folder: Path, step: float) -> None:
@@ -91,8 +94,9 @@ def main() -> None:
     rounds, copies = map(int, sys.argv[1:] or (16, 4))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        passes(folder, record_windows(folder))
-        before_the_window(folder, rounds, copies)
+        step = before_the_window(folder, rounds, copies)
+        record_windows(folder)
+        passes(folder, step)
 
 
 if __name__ == "__main__":

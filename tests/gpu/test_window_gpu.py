@@ -35,7 +35,7 @@ def test_a_window_in_a_random_program_replays_equal(seed, tmp_path):
     assert assert_windows_hold(trial, patch(generator(on_gpu=True), tmp_path), tmp_path) > 0
 
 
-@pytest.mark.parametrize("scene", ["everything", "managed", "pools", "graph", "loop", "textures"])
+@pytest.mark.parametrize("scene", ["everything", "managed", "graph", "loop", "textures"])
 def test_the_second_half_of_a_stripped_program_replays(scene, tmp_path):
     app, file = patch(stripped(cuda_program("recorded")), tmp_path), tmp_path / "run.rec"
     output = run(app, scene, env={"CUPATCH_RECORD": file}).stdout

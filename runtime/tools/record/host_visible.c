@@ -180,7 +180,9 @@ static struct region *region_at_word(const char *bytes)
 void host_visible_expose_pointers(const void *bytes, size_t size)
 {
     snapshot_follow_pointers(bytes, size);
-    for (size_t at = 0; regions.end > 0 && at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
+    struct range span = {regions.lowest, regions.end - regions.lowest};
+    for (size_t at = 0; (at = range_next_word(span, bytes, at, size)) < size;
+         at += sizeof(uint64_t)) {
         struct region *region = region_at_word((const char *)bytes + at);
         if (region)
             host_visible_expose(region, TO_ALL);

@@ -28,7 +28,7 @@ struct old_memory {
 static struct snapshot {
     struct ARRAY(struct old_memory) memories; /* sorted */
     struct ranges parts;
-    uint64_t lowest, span; /* of their addresses, the ends included; 0 once all are reached */
+    struct range span; /* of their addresses, the ends included; empty once all are reached */
     size_t unreached;
     struct ARRAY(struct old_memory *) queue;
     uint64_t mark; /* the serial of the newest old object */
@@ -47,7 +47,7 @@ void snapshot_clear(void)
     array_clear(&snapshot.memories);
     array_clear(&snapshot.parts);
     array_clear(&snapshot.queue);
-    snapshot.span = snapshot.unreached = 0;
+    snapshot.span.size = snapshot.unreached = 0;
 }
 
 static void add_memory(const struct allocation *allocation)
@@ -120,9 +120,9 @@ void snapshot_list(const struct recorded_call *current)
     ranges_sort(&snapshot.memories);
     find_zeros(current->context_name);
     snapshot.unreached = snapshot.memories.count;
-    snapshot.lowest = snapshot.memories.items->range.address;
-    snapshot.span =
-        range_end(snapshot.memories.items[snapshot.memories.count - 1].range) + 1 - snapshot.lowest;
+    snapshot.span.address = snapshot.memories.items->range.address;
+    snapshot.span.size = range_end(snapshot.memories.items[snapshot.memories.count - 1].range) + 1
+                       - snapshot.span.address;
 }
 
 /* False if it had been already. */
@@ -131,7 +131,7 @@ static bool mark_reached(struct old_memory *memory)
     if (memory->is_reached)
         return false;
     memory->is_reached = true;
-    snapshot.span = --snapshot.unreached > 0 ? snapshot.span : 0;
+    snapshot.span.size = --snapshot.unreached > 0 ? snapshot.span.size : 0;
     return true;
 }
 
@@ -198,21 +198,19 @@ static void reach(struct old_memory *memory)
 
 void snapshot_reach(uint64_t address)
 {
-    if (address - snapshot.lowest < snapshot.span)
+    if (address - snapshot.span.address < snapshot.span.size)
         reach(range_find(&snapshot.memories, address));
 }
 
 /* A reverse iterator has only the end of its memory. */
 void snapshot_follow_pointers(const void *bytes, size_t size)
 {
-    for (size_t at = 0; snapshot.span > 0 && at + sizeof(uint64_t) <= size;
+    for (size_t at = 0; (at = range_next_word(snapshot.span, bytes, at, size)) < size;
          at += sizeof(uint64_t)) {
         uint64_t word = 0;
         memcpy(&word, (const char *)bytes + at, sizeof word);
-        if (word - snapshot.lowest < snapshot.span) {
-            struct old_memory *holder = range_find(&snapshot.memories, word);
-            reach(holder ? holder : range_find(&snapshot.memories, word - 1));
-        }
+        struct old_memory *holder = range_find(&snapshot.memories, word);
+        reach(holder ? holder : range_find(&snapshot.memories, word - 1));
     }
 }
 
@@ -377,7 +375,7 @@ bool snapshot_save(struct recorded_call *current)
 
 void snapshot_window_closed(void)
 {
-    snapshot.span = 0;
+    snapshot.span.size = 0;
     if (lock_take_within(&snapshot.saving, 0)) {
         free(snapshot.staging);
         snapshot.staging = NULL;
