@@ -310,7 +310,9 @@ static struct replay_job job;
 static void give_up(const struct replay *replay)
 {
     job.path = replay->index == &job.index ? job.path : job.words[REPLAY_OTHER];
-    if (!print(&job, (struct replay_report){.index = replay->index, .outcome = replay->outcome}))
+    const struct find_results *findings = *job.words[REPLAY_FIND] ? &job.findings : NULL;
+    if (!print(&job, (struct replay_report){
+                         .index = replay->index, .outcome = replay->outcome, .findings = findings}))
         message("%s: %s", job.path, job.error.text);
     _exit(DIFFERENT);
 }

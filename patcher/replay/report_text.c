@@ -184,6 +184,9 @@ static void put_findings(struct buffer *out, const struct replay_report *report)
 {
     const struct find_results *findings = report->findings;
     findings_text(out, findings, report->path, NULL);
+    if (findings->culprits.count > 0 && !findings->culprits.items->launch.stack)
+        buffer_puts(out, "for source lines, and for tensors in place of whole allocations, record "
+                         "with CUPATCH_STACKS=1\n");
     if (report->outcome->different && findings->culprits.count == 0
         && !findings->handed_on.launch.number)
         buffer_puts(
@@ -197,9 +200,9 @@ static void put_window_limits(struct buffer *out, const struct replay_report *re
 {
     const struct replay_outcome *outcome = report->outcome;
     if (report->index->is_window && outcome->fault && !report->index->fault)
-        buffer_puts(out,
-                    "a window lacks what kernels took from the device heap before it, and memory "
-                    "that no whole, aligned pointer leads to\n");
+        buffer_puts(out, "a window lacks the device heap, and large allocations that no whole, "
+                         "aligned pointer leads to; "
+                         "CUPATCH_RECORD_UNREACHED=1 keeps those allocations\n");
 }
 
 void report_text(struct buffer *out, const struct replay_report *report)

@@ -127,6 +127,8 @@ static const struct {
                               "a cap on each device's memory: 4G", VALUE_PLAIN},
     [SETTING_RECORD] = {PREFIX "RECORD", check_recording, "a file: a recording for cupatch replay",
                         VALUE_OUTPUT},
+    [SETTING_RECORD_UNREACHED] = {PREFIX "RECORD_UNREACHED", check_flag,
+                                  "1: a window keeps memory that no pointer leads to", VALUE_PLAIN},
     [SETTING_RECORD_WAITS] = {PREFIX "RECORD_WAITS", check_flag,
                               "1: wait for work that shares memory with the host", VALUE_PLAIN},
     [SETTING_RECORD_WINDOW] = {PREFIX "RECORD_WINDOW", check_window,
@@ -285,6 +287,9 @@ bool setting_check_use(const struct settings *settings, enum setting setting, st
         && (setting == SETTING_RECORD_WAITS ? settings_flag(settings, setting)
                                             : setting == SETTING_RECORD_WINDOW && value))
         lacking = PREFIX "RECORD";
+    if (setting == SETTING_RECORD_UNREACHED && !settings_text(settings, SETTING_RECORD_WINDOW)
+        && settings_flag(settings, setting))
+        lacking = PREFIX "RECORD_WINDOW";
     if (setting == SETTING_FILTER && !counts && value && !settings_text(settings, SETTING_LOG))
         lacking = PREFIX "LOG, " PREFIX "STATS or " PREFIX "TRACE";
     return !lacking

@@ -143,6 +143,11 @@ def test_a_nan_from_the_host_blames_no_launch_but_is_told_of(job):
     assert result["inputs_had_nans"]["block"]["parameter"] == 2
 
 
+def test_a_part_of_an_address_is_no_nan(job):
+    [culprit] = job.blamed("upload_address nan_16")
+    assert job.replay("--find", "nan", status=1)["found"]["launch"] == culprit
+
+
 def test_a_run_that_varies_and_has_no_nan_passes(job):
     job.record("look_alikes varies read")
     result = job.replay("--find", "nan")

@@ -22,10 +22,13 @@ from support import (
     toolkit,
 )
 from support.manual import example_with, first_example
+from support.objects import replay_env
 from support.programs import cuda_program
+from support.running import script
 from support.snippets import LAUNCH, LOAD_KERNEL, driver_program, library, program
 from support.stand_in import stand_in_cudart
 from support.traces import totals
+from support.watching import faulting_program
 
 START = """
     CUcontext context;
@@ -52,11 +55,11 @@ def install(app, folder):
     return patch(folder / "app", folder)
 
 
-def run_example(page, folder):
+def run_example(page, folder, env=None, status=0):
     native_only("a script executes the program")
     path = os.pathsep.join([str(folder), str(CUPATCH.parent), os.environ["PATH"]])
-    script = first_example(page) + "\nfor job in $(jobs -p); do wait $job; done"
-    return run("bash", "-ec", script, env={"PATH": path}, cwd=folder)
+    lines = first_example(page) + "\nfor job in $(jobs -p); do wait $job; done"
+    return run("bash", "-ec", lines, env={"PATH": path} | (env or {}), cwd=folder, status=status)
 
 
 def test_patching_gives_a_program_whose_calls_are_seen(tmp_path):
@@ -93,6 +96,22 @@ def test_watching_names_the_launch_that_faults(tmp_path):
     install(driver_program(START + body), tmp_path)
     report = run_example("watch.md", tmp_path).stderr
     assert report.count("cupatch: failed assertion in assert_true<<<4, 32>>> on stream 0") == 3
+
+
+@pytest.mark.toolkit
+def test_a_window_has_two_steps_that_replay(tmp_path):
+    script(tmp_path / "app", f"#!/bin/sh\nexec {faulting_program('windowed')} steps steps")
+    output = run_example("window.md", tmp_path, replay_env()).stdout
+    assert output.count("begin range step") == 2
+    assert output.endswith("run.rec: 2 launches, 2 readbacks, all equal\n")
+
+
+@pytest.mark.toolkit
+def test_finding_names_the_launch_that_varies_in_a_run_with_no_nan(tmp_path):
+    script(tmp_path / "app", f"#!/bin/sh\nexec {faulting_program('culprits')} healthy varies")
+    output = run_example("find.md", tmp_path, replay_env(), status=1).stdout
+    assert "none of 5 launches made a NaN" in output
+    assert re.search(r"other results in launch 5: store_time, from \S*culprits.c", output)
 
 
 def test_compare_counts_the_calls_and_finds_the_runs_equal(tmp_path):

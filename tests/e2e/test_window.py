@@ -13,6 +13,7 @@ from support.graphs import STORIES, stories, sums
 from support.memory import MIB
 from support.objects import SKEW, objects_program, replacement
 from support.running import messages, run_in
+from support.traces import totals
 from support.watching import faulting_program
 
 pytestmark = pytest.mark.toolkit
@@ -41,6 +42,23 @@ def test_what_was_made_long_before_is_there(job, made):
     check_old_objects(job, made, TEST_DRIVER_LAG="late")
 
 
+def test_it_works_beside_the_other_tools(job):
+    tools = {
+        "LOG": "log",
+        "TRACE": "trace",
+        "GPU_TIME": 1,
+        "STACKS": 1,
+        "WATCH": "1h",
+        "MEMORY_LIMIT": "1G",
+        "DEVICE_HEAP": "16M",
+    }
+    check_old_objects(
+        job, "arena graph", **{f"CUPATCH_{name}": value for name, value in tools.items()}
+    )
+    assert totals(job.folder / "trace")["ranges"]["step"]["count"] == 10
+    assert "cuCtxSetLimit" in job.text("replay", "run.rec", "--list")
+
+
 def test_a_wrong_result_in_a_window_is_caught(job):
     job.record("graph steps", "launch:7-")
     assert job.replay(status=1, TEST_DRIVER_SKEW=1)["different"] == 3
@@ -52,6 +70,14 @@ def test_memory_that_it_cannot_reach_stays_out_and_so_do_zeros(job):
     listing = job.text("replay", "run.rec", "--list")
     assert "clear 14.0 MiB" in listing
     assert "allocate 4.0 MiB" not in listing
+
+
+def test_memory_behind_a_pointer_that_it_cannot_see_is_kept_if_small_or_asked_for(job):
+    for size, setting in ((64, 0), (4096, 1)):
+        job.record("hidden steps", "launch:7-", HIDDEN_KIB=size, CUPATCH_RECORD_UNREACHED=setting)
+        assert job.replay()["launches"] == 4
+    job.record("hidden steps", "launch:7-", HIDDEN_KIB=4096)
+    assert "CUPATCH_RECORD_UNREACHED=1" in job.text("replay", "run.rec", status=1)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -95,6 +95,14 @@ CUPATCH_STACKS=1 CUPATCH_RECORD=recording/whole "$scratch/recorded.hooked" many 
 CUPATCH_RECORD=recording/killed "$scratch/recorded.hooked" variable launch later clear pinned \
     launch crash || true
 truncate -s 2K recording/killed
+toolkit=${CUDA_HOME:-/usr/local/cuda}
+if [[ -e $toolkit/include/cuda.h ]]; then
+    cc -I"$toolkit/include" "$fixtures/objects/windowed.c" "$driver/libcuda.so.1" -Wl,-rpath,"$driver" \
+        -pthread -ldl -o "$scratch/windowed"
+    "$cupatch" run --record recording/window --window profiler "$scratch/windowed" \
+        graph step start step crash &>/dev/null || true
+    truncate -s 4K recording/window
+fi
 
 # Unwind tables, from their index on. A realigned frame and a PLT have expressions. The linker
 # complains of the second file, and leaves its records unsorted.
@@ -107,6 +115,7 @@ done
 
 mkdir -p typed_text
 printf 'CUPATCH_FAIL="cuMem*,!cuMemFree:when=2"\r' >typed_text/setting
+printf 'RECORD_WINDOW=range:a:b:1,000-2_000' >typed_text/window
 printf 'cupatch_mem_limit' >typed_text/name
 printf '\xef\xbb\xbf /* CUPATCH: -DA */\r\n# include "a.h"\n#include <b.h>' >typed_text/source
 printf 'cupatch sources 1\r\nfile a\nhash 1\nname b\\n\noption -DA\n' >typed_text/options

@@ -91,7 +91,7 @@ def check_old_objects(job, made, **env):
     """Two late steps replay from a file of their own, and the job prints what it did before."""
     stories = f"{made} steps steps"
     done = job.record(stories, "range:step:8-9", **env)
-    assert done.stdout == run(job.app, *stories.split(), env=job.env | env).stdout
+    assert done.stdout == run(job.app, *stories.split(), env=job.env | env, cwd=job.folder).stdout
     assert re.fullmatch(
         r"cupatch: \S*run.rec: the window has closed, with \d+ launches\n", done.stderr
     )

@@ -17,7 +17,7 @@ _Static_assert(sizeof(struct probe) == 808 && offsetof(struct probe, ranges) == 
     "    .reg .pred %p, %q, %in;\n"                                                                \
     "    .reg .u32 %block, %first, %end, %warp, %lane, %step, %t;\n"                               \
     "    .reg .u64 %entry, %result, %start, %stop, %base, %last, %tile, %stride, %at;\n"           \
-    "    .reg .b64 %word, %head, %tail, %x;\n"                                                     \
+    "    .reg .b64 %word, %head, %tail, %x, %y;\n"                                                 \
     "    mov.u32 %block, %ctaid.x;\n"                                                              \
     "    mov.u64 %entry, probe;\n"                                                                 \
     "    ld.param.u64 %result, [probe];\n"                                                         \
@@ -54,6 +54,13 @@ _Static_assert(sizeof(struct probe) == 808 && offsetof(struct probe, ranges) == 
     "    sub.u32 %t, %end, %first;\n"                                                              \
     "    mul.wide.u32 %stride, %t, 16384;\n"
 
+#define LEVEL_SPAN(offset, size_offset)                                                            \
+    "    ld.param.u64 %x, [probe+" #offset "];\n"                                                  \
+    "    ld.param.u64 %y, [probe+" #size_offset "];\n"                                             \
+    "    sub.u64 %x, %word, %x;\n"                                                                 \
+    "    setp.lt.u64 %p, %x, %y;\n"                                                                \
+    "    @%p mov.b64 %word, 1;\n"
+
 /* Runs the second text for each `%word`, and the others around each tile. */
 #define EACH_WORD(before_tile, on_word, after_tile)                                                \
     "next_tile:\n"                                                                                 \
@@ -70,6 +77,8 @@ _Static_assert(sizeof(struct probe) == 808 && offsetof(struct probe, ranges) == 
     "    @%p and.b64 %word, %word, %head;\n"                                                       \
     "    setp.eq.u64 %p, %at, %last;\n"                                                            \
     "    @%p and.b64 %word, %word, %tail;\n"                                                       \
+    LEVEL_SPAN(8, 16)                                                                              \
+    LEVEL_SPAN(24, 32)                                                                             \
     on_word                                                                                        \
     "    add.u64 %at, %at, 256;\n"                                                                 \
     "    add.u32 %step, %step, 1;\n"                                                               \
@@ -80,17 +89,8 @@ _Static_assert(sizeof(struct probe) == 808 && offsetof(struct probe, ranges) == 
     "    bra next_tile;\n"                                                                         \
     "done:\n"
 
-#define LEVEL_SPAN(offset, size_offset)                                                            \
-    "    ld.param.u64 %x, [probe+" #offset "];\n"                                                  \
-    "    ld.param.u64 %y, [probe+" #size_offset "];\n"                                             \
-    "    sub.u64 %x, %word, %x;\n"                                                                 \
-    "    setp.lt.u64 %p, %x, %y;\n"                                                                \
-    "    @%p mov.b64 %word, 1;\n"
-
 /* Each word is mixed with its place, so the sum may be taken in any order. */
 #define HASH_WORD                                                                                  \
-    LEVEL_SPAN(8, 16)                                                                              \
-    LEVEL_SPAN(24, 32)                                                                             \
     "    sub.u64 %x, %at, %base;\n"                                                                \
     "    mad.lo.u64 %x, %x, 0x9e3779b97f4a7c15, %word;\n"                                          \
     "    mul.lo.u64 %x, %x, 0xd6e8feb86659fd93;\n"                                                 \
@@ -181,7 +181,7 @@ const char probe_kernels[] =
     ".target sm_50\n"
     ".address_size 64\n"
     BEGIN(HASH_KERNEL)
-    "    .reg .b64 %sum, %y;\n"
+    "    .reg .b64 %sum;\n"
     "    .reg .b32 %low, %high;\n"
     "    mov.b64 %sum, 0;\n"
     EACH_WORD("", HASH_WORD, "")

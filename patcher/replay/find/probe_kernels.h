@@ -19,7 +19,7 @@ struct probe {
     uint64_t results; /* one for each range, which start as zeros */
     struct probe_span {
         uint64_t address, size;
-    } spans[PROBE_SPANS]; /* words with such values all hash alike */
+    } spans[PROBE_SPANS]; /* a word with such a value is an address, and counts as 1 */
     struct probe_range {
         uint64_t address, size;
         uint64_t grid_end; /* the thread blocks up to here are its own, or an earlier one's */

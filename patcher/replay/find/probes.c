@@ -215,13 +215,15 @@ bool find_after_launch(struct replay *replay)
     return send_probes(replay, 1);
 }
 
-/* Addresses differ between two recordings, and those of variables between two passes, so no hash
- * may depend on one. The driver puts variables near the process's libraries. */
-static void cover_addresses(struct probe_span spans[PROBE_SPANS])
+/* Addresses differ between two recordings, and parts of them look like NaNs, so the probes leave
+ * them out. Those of variables differ even between passes; the driver puts them near the libraries.
+ */
+static void cover_addresses(struct probe_span spans[PROBE_SPANS], enum find_goal goal)
 {
     struct ranges actual = {0};
     size_t split = 0;
-    array_push(&actual, {(uintptr_t)cuda.cuInit - LIBRARY_REACH, 2 * LIBRARY_REACH});
+    if (goal == FIND_DIVERGENCE)
+        array_push(&actual, {(uintptr_t)cuda.cuInit - LIBRARY_REACH, 2 * LIBRARY_REACH});
     addresses_list_reserved(&actual);
     ranges_merge(&actual);
     for (uint64_t i = 1, widest = 0; i < actual.count; i++) {
@@ -247,7 +249,7 @@ bool search_run(struct find_pass *search, const struct replay *given,
     if (given->index->waits_for_words)
         return error_set(given->error, "a stream waits for a word of memory, which later work may "
                                        "write, so its launches cannot be run one at a time");
-    cover_addresses(search->spans);
+    cover_addresses(search->spans, search->goal);
     bool done = replay_run(&replay, outcome);
     array_free(&search->blocks);
     array_free(&search->new_tensors);

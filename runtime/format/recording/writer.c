@@ -67,7 +67,7 @@ bool recording_start(struct recording_writer *writer, recording_sink *sink, void
     return true;
 }
 
-/* Weights and noise shrink by a few percent, at several times the cost of writing them. */
+/* Weights and noise shrink by a fifth at most, at several times the cost of writing them. */
 static bool worth_packing(ZSTD_CCtx *compressor, char *room, const char *bytes, size_t size)
 {
     if (size < 8 * SAMPLE)
@@ -75,7 +75,7 @@ static bool worth_packing(ZSTD_CCtx *compressor, char *room, const char *bytes, 
     for (size_t quarter = 1; quarter < 4; quarter += 2) {
         const char *sample = bytes + size / 4 * quarter;
         size_t packed = ZSTD_compressCCtx(compressor, room, size, sample, SAMPLE, DATA_LEVEL);
-        if (packed < SAMPLE - SAMPLE / 8)
+        if (packed < SAMPLE - SAMPLE / 4)
             return true;
     }
     return false;

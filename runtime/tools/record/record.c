@@ -442,6 +442,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
         || !file_init(settings_text(settings, SETTING_RECORD), error))
         return TOOL_FAILED;
     scans_init(settings_flag(settings, SETTING_RECORD_WAITS));
+    snapshot_init(settings_flag(settings, SETTING_RECORD_UNREACHED));
     nvtx_start();
     per_thread_init(&threads, sizeof(struct recorded_call));
     return TOOL_STARTED;

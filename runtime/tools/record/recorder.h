@@ -276,6 +276,8 @@ void old_objects_emit(struct recorded_call *current);
 /* ---- snapshot.c: device memory that is older than the window. An allocation is stored when work
  * is first given an address in it, and before that work is sent. ---- */
 
+void snapshot_init(bool keeps_unreached);
+
 /* Around the records that map memory, as a window opens. */
 void snapshot_clear(void);
 void snapshot_list(const struct recorded_call *current);

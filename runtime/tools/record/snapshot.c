@@ -13,6 +13,12 @@
 /* Mappings that are no further apart may be one range to the program. */
 #define LARGEST_HOLE ((uint64_t)32 << 20)
 
+/* Smaller allocations share pages. Were one left out by mistake, replay would not fault on it, but
+ * quietly read other data. */
+#define GPU_PAGE ((uint64_t)2 << 20)
+
+static bool keeps_all;
+
 struct old_memory {
     struct range range;
     uint64_t serial, context;
@@ -40,7 +46,14 @@ static struct snapshot {
     char *staging;
 } snapshot;
 
+static void reach(struct old_memory *memory);
+
 /* ---- The list ---- */
+
+void snapshot_init(bool keeps_unreached)
+{
+    keeps_all = keeps_unreached;
+}
 
 void snapshot_clear(void)
 {
@@ -123,6 +136,11 @@ void snapshot_list(const struct recorded_call *current)
     snapshot.span.address = snapshot.memories.items->range.address;
     snapshot.span.size = range_end(snapshot.memories.items[snapshot.memories.count - 1].range) + 1
                        - snapshot.span.address;
+    ARRAY_EACH (memory, &snapshot.memories) {
+        if ((keeps_all || memory->range.size < GPU_PAGE)
+            && memory->device == current->context->device)
+            reach(memory);
+    }
 }
 
 /* False if it had been already. */
@@ -158,8 +176,6 @@ static bool are_one_range(const struct old_memory *lower, const struct old_memor
     return lower->kind == MEMORY_MAPPED && upper->kind == MEMORY_MAPPED
         && upper->range.address - range_end(lower->range) <= LARGEST_HOLE;
 }
-
-static void reach(struct old_memory *memory);
 
 /* False if it was mapped nowhere. */
 static bool reach_physical(uint64_t serial)
