@@ -153,8 +153,8 @@ static void put_zeros(struct buffer *out, const struct record *record)
     put_size(out, record->type == RECORD_ZERO_WRITE ? "clear " : "expect zeros in ", size);
 }
 
-/* False for a record of another kind. */
-static bool put_host_memory(struct buffer *out, const struct record *record)
+/* What memory holds. False for a record of another kind. */
+static bool put_contents(struct buffer *out, const struct record *record)
 {
     switch (record->type) {
     case RECORD_HOST_WRITE:
@@ -166,6 +166,10 @@ static bool put_host_memory(struct buffer *out, const struct record *record)
         return true;
     case RECORD_HOST_CHANGE:
         put_range(out, "host or device has written in ", record->data.place, record->data.size);
+        return true;
+    case RECORD_ZERO_WRITE:
+    case RECORD_ZERO_READ:
+        put_zeros(out, record);
         return true;
     case RECORD_HOST_CHECK:
         buffer_puts(out, "the host can read what the device has written");
@@ -229,10 +233,6 @@ static void put_record(struct buffer *out, const struct recording_index *index,
     case RECORD_ADDED_WAIT:
         put_text(out, "the recorder adds waits: ", record);
         break;
-    case RECORD_ZERO_WRITE:
-    case RECORD_ZERO_READ:
-        put_zeros(out, record);
-        break;
     case RECORD_LAUNCH:
         put_launch(out, index, record, listing->launches);
         break;
@@ -254,7 +254,7 @@ static void put_record(struct buffer *out, const struct recording_index *index,
         text_escape(out, index_name(index, record->value));
         break;
     default:
-        if (!put_host_memory(out, record))
+        if (!put_contents(out, record))
             return;
     }
     if (record->type != RECORD_GRAPH_LAUNCH)

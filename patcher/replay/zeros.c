@@ -40,6 +40,8 @@ static uint64_t recorded_address(const struct record *record, const struct range
 {
     const struct range *recorded = (const void *)record->bytes;
     size_t i = 0;
+    if (actual->count == 0)
+        return address;
     while (i + 1 < actual->count && address - actual->items[i].address >= actual->items[i].size)
         i++;
     return recorded[i].address + (address - actual->items[i].address);

@@ -205,6 +205,19 @@ static struct graph_node *find_node(struct graph *graph, const void *handle)
     return place ? &graph->nodes.items[place - 1] : NULL;
 }
 
+static void set_write(struct graph *graph, struct graph_node *node, const void *given)
+{
+    const CUDA_MEMSET_NODE_PARAMS *fill = node->type == CU_GRAPH_NODE_TYPE_MEMSET ? given : NULL;
+    struct copy copy = fill ? copy_of_memset(fill) : copy_of_shape(given);
+    copy_place_ends(&copy);
+    global_lock();
+    node->copy = copy;
+    node->value = fill ? fill->value : 0;
+    node->value_size = fill ? fill->elementSize : 0;
+    node->version = ++graph->version;
+    global_unlock();
+}
+
 /* The third argument is a child graph, or the parameters of a kernel, a copy, a memset or
  * any node. */
 void graph_node_set(struct cupatch_call *call)
@@ -224,17 +237,11 @@ void graph_node_set(struct cupatch_call *call)
         node->stack = node->name == name ? node->stack : stack_here();
         node->version = ++graph->version;
     } else if (node && graph_node_writes(node)) {
-        const CUDA_MEMSET_NODE_PARAMS *fill = any ? (const void *)&any->memset : given;
         bool is_copy = node->type == CU_GRAPH_NODE_TYPE_MEMCPY;
-        struct copy copy =
-            is_copy ? copy_of_shape(any ? &any->memcpy.copyParams : given) : copy_of_memset(fill);
-        copy_place_ends(&copy);
-        global_lock();
-        node->copy = copy;
-        node->value = is_copy ? 0 : fill->value;
-        node->value_size = is_copy ? 0 : fill->elementSize;
-        node->version = ++graph->version;
-        global_unlock();
+        const void *inner = !any    ? given
+                          : is_copy ? (const void *)&any->memcpy.copyParams
+                                    : &any->memset;
+        set_write(graph, node, inner);
     }
 }
 

@@ -63,7 +63,7 @@ def test_a_finding_has_its_line_and_a_command_that_works(job):
         rf"equal inputs first give other results in launch {culprit}: store_time, from {place}",
         launch,
     )
-    origin = rf"\S*culprits.c:{line_of('cuMemAlloc', source)} "
+    origin = rf"\S*culprits.c:{line_of('cuMemAlloc(&buffer', source)} "
     assert re.search(rf"4.0 KiB at 0x\w+, parameter 1, allocated at {origin}", memory)
     job.text(*shlex.split(command)[1:], status=1)
     assert "launch 1: store_time" in job.text("replay", f"launch{culprit}.rec", "--list")

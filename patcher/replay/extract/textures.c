@@ -77,8 +77,10 @@ bool textures_follow(struct replay *replay, const struct record *record)
     const struct cupatch_function *function =
         record->type == RECORD_CALL ? index_function(replay->index, record) : NULL;
     const char *made = function && record->call.arguments[0] ? type_made_by(function) : NULL;
+    if (!made)
+        return true;
     bool kept = !is_array_or_texture(made) || keep(replay, record, function, made);
-    if (made && (strcmp(made, "CUtexref") == 0 || strcmp(made, "CUsurfref") == 0))
+    if (strcmp(made, "CUtexref") == 0 || strcmp(made, "CUsurfref") == 0)
         kept = map_put(&modules_with_references, record->call.arguments[1], &arrays);
     return kept || error_set(replay->error, "out of memory");
 }

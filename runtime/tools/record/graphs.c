@@ -33,7 +33,8 @@ static struct recorded_graph *recorded_of(struct graph *graph)
     }
     ARRAY_EACH (node, &graph->nodes)
         recorded->by_rank[node->rank].node = node;
-    return graph->object.slots[TOOL_RECORD] = recorded;
+    graph->object.slots[TOOL_RECORD] = recorded;
+    return recorded;
 }
 
 static bool describe_launch(struct recorded_call *current, const struct listed_node *listed,

@@ -9,6 +9,7 @@
 #include "base/lock.h"
 #include "base/per_thread.h"
 #include "tools/record/host_visible.h"
+#include "tools/record/window.h"
 
 #define PATIENCE_NS 2000000000U
 
@@ -184,9 +185,9 @@ static void note_unknown(const struct cupatch_function *function)
 static void enter(void *context, struct cupatch_call *call)
 {
     (void)context;
-    if (window_follows_profiler(call->function)) {
+    if (rule_follows_profiler(call->function)) {
         call->scratch[0] = false;
-        window_set_profiling(meaning_of(call->function) == MEANING_STARTS_PROFILING);
+        window_want(meaning_of(call->function) == MEANING_STARTS_PROFILING);
         return;
     }
     struct recorded_call *current = per_thread_get(&threads, &own_thread);
@@ -299,7 +300,7 @@ static void call_left(const struct cupatch_call *call)
 static bool wants(void *context, const struct cupatch_function *function)
 {
     (void)context;
-    return window_follows_profiler(function)
+    return rule_follows_profiler(function)
         || (function->api == CUPATCH_DRIVER_API
             && (function->flags & CUPATCH_UNKNOWN || !has_trait(function, TRAIT_INERT)
                 || meaning_of(function) == MEANING_INITIALIZES));
@@ -354,7 +355,7 @@ static void block_changed(const struct block_change *change)
 static void annotated(const struct annotation *annotation)
 {
     if (!lock_is_held(&lock))
-        window_take_annotation(annotation);
+        rule_take_annotation(annotation);
 }
 
 static bool is_whole_context(const struct cuda_object *object)
@@ -438,7 +439,7 @@ static bool check_company(const struct settings *settings, struct error *error)
 static enum tool_outcome start(const struct settings *settings, struct error *error)
 {
     if (!check_company(settings, error)
-        || !window_init(settings_text(settings, SETTING_RECORD_WINDOW), error)
+        || !rule_init(settings_text(settings, SETTING_RECORD_WINDOW), error)
         || !file_init(settings_text(settings, SETTING_RECORD), error))
         return TOOL_FAILED;
     scans_init(settings_flag(settings, SETTING_RECORD_WAITS));

@@ -228,32 +228,11 @@ void swapped_node(struct recorded_call *current, struct graph *graph, const stru
 bool swapped_keeps_source(const struct cupatch_call *call);
 void swapped_source_ended(struct cuda_object *source);
 
-/* ---- window.c: when CUPATCH_RECORD_WINDOW opens and closes. Without the lock. ---- */
+/* ---- window.c, of which window.h has the rest ---- */
 
 extern bool window_is_set;
 
-/* `value` is NULL if the whole run is recorded. */
-bool window_init(const char *value, struct error *error);
-void window_after_fork(void);
-
 bool window_is_open(void);
-
-/* Whether it has closed for good. */
-bool window_is_over(void);
-
-/* Around each call. The first may open or close it, and says whether the call is inside. */
-bool window_enter(struct recorded_call *current);
-void window_exit(struct recorded_call *current);
-void window_call_left(struct recorded_call *current);
-
-bool window_follows_profiler(const struct cupatch_function *function);
-void window_set_profiling(bool on);
-
-/* Records an NVTX range's beginning or end, also where there is no window. */
-void window_take_annotation(const struct annotation *annotation);
-
-/* As the tool stops, with the lock. Says so if it never opened. */
-void window_finish(void);
 
 /* ---- old_objects.c: what was made before a window ---- */
 

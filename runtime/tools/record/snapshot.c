@@ -280,15 +280,20 @@ static void add_zeros(struct ranges *zeros, struct range range)
         emit_gap(0, "the recorder ran out of memory");
 }
 
-static void add_run(void *zeros, struct range run, const char *bytes)
+static void emit_contents(struct range run, const char *bytes)
 {
     struct record_data data = {run.address, run.size};
-    if (!bytes) {
-        add_zeros(zeros, run);
-    } else if (run.size > 0) {
+    if (run.size > 0)
         emit_data(RECORD_HOST_WRITE, &data, sizeof data, bytes, run.size);
-        host_visible_expose_pointers(bytes, run.size);
-    }
+    host_visible_expose_pointers(bytes, run.size);
+}
+
+static void add_run(void *zeros, struct range run, const char *bytes)
+{
+    if (bytes)
+        emit_contents(run, bytes);
+    else
+        add_zeros(zeros, run);
 }
 
 static struct range chunk_at(uint64_t address, struct range whole)
@@ -337,11 +342,11 @@ void snapshot_save_variable(struct range range, bool (*keeps)(void *context, uin
             return;
         for (size_t i = 0; keeps && i + sizeof(uint64_t) <= chunk.size; i += sizeof(uint64_t)) {
             if (!keeps(context, *(const uint64_t *)(snapshot.staging + i))) {
-                add_run(NULL, (struct range){at + start, i - start}, snapshot.staging + start);
+                emit_contents((struct range){at + start, i - start}, snapshot.staging + start);
                 start = i + sizeof(uint64_t);
             }
         }
-        add_run(NULL, (struct range){at + start, chunk.size - start}, snapshot.staging + start);
+        emit_contents((struct range){at + start, chunk.size - start}, snapshot.staging + start);
     }
 }
 

@@ -1,31 +1,21 @@
 /*
- * CUPATCH_RECORD_WINDOW. A rule only says that the window is wanted. It opens at the start of the
+ * Opens and closes the window. Its rule only says that it is wanted. It opens at the start of the
  * next driver call, once no other call, no capture and no work is under way.
  */
 #include <inttypes.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/lock.h"
 #include "tools/record/host_visible.h"
+#include "tools/record/window.h"
 
 #define SECOND UINT64_C(1000000000)
 #define PATIENCE_NS (20 * SECOND)
 #define GATED_PATIENCE_NS (SECOND / 20) /* once a stream has waited for a word of memory */
 #define NAP_MICROSECONDS 100
 
-/* Looking for the file takes at most one part in this many of the time; and if it is as quick as
- * the second number says, it is also done after each wait. */
-#define LOOK_SHARE 200
-#define QUICK_LOOK_NS 20000
-
-#define MAX_EARLY_RANGES 64
-
 bool window_is_set;
-
-static struct window_rule rule;
-static struct buffer pattern, path; /* of the rule's file */
 
 static struct window {
     enum window_state {
@@ -38,36 +28,21 @@ static struct window {
     atomic_bool is_wanted, has_worked, has_begun, has_gates;
     atomic_long calls; /* under way, other than waits */
     _Atomic uint64_t launches;
-    _Atomic uint64_t next_look_ns, look_ns, next_try_ns;
+    _Atomic uint64_t next_try_ns;
     uint64_t launches_before;
     unsigned times_open;
     const char *hindrance; /* what last kept it from opening */
-
-    /* With the recorder's lock. */
-    uint64_t ranges;               /* of the rule's name that have begun */
-    uint64_t last_key, last_depth; /* of the one that closes it */
-    struct ARRAY(struct early_range {
-        struct record_range record;
-        char *name;
-    }) early_ranges; /* since it has been wanted */
 } window;
-
-bool window_init(const char *value, struct error *error)
-{
-    window_is_set = value != NULL;
-    if (value && !window_parse(value, &rule, error))
-        return false;
-    if (value && rule.kind == WINDOW_FILE)
-        output_name_anchor(&pattern, rule.name);
-    output_name_expand(&path, buffer_text(&pattern));
-    return true;
-}
 
 void window_after_fork(void)
 {
     window = (struct window){0};
-    buffer_truncate(&path, 0);
-    output_name_expand(&path, buffer_text(&pattern));
+    rule_after_fork();
+}
+
+bool window_is_wanted(void)
+{
+    return window.is_wanted;
 }
 
 bool window_is_open(void)
@@ -148,16 +123,6 @@ static const char *await_quiet(struct context **newest)
                                           : "the GPU had met a fault";
 }
 
-/* With the recorder's lock. Without a file, this only drops them. */
-static void emit_early_ranges(void)
-{
-    ARRAY_EACH (range, &window.early_ranges) {
-        emit(RECORD_RANGE, &range->record, sizeof range->record, range->name, strlen(range->name));
-        free(range->name);
-    }
-    array_clear(&window.early_ranges);
-}
-
 static void begin_file(struct recorded_call *current, struct context *context)
 {
     bool pushed = context && cuda.cuCtxPushCurrent_v2(context->object.handle) == 0;
@@ -178,7 +143,7 @@ static void begin_file(struct recorded_call *current, struct context *context)
         emit_value(RECORD_WINDOW, window.launches_before);
         old_objects_emit(current);
     }
-    emit_early_ranges();
+    rule_emit_early_ranges();
     recorder_unlock();
     if (pushed)
         cuda.cuCtxPopCurrent_v2(&(void *){NULL});
@@ -226,7 +191,6 @@ static void finish_file(void)
 
 static void close_window(void)
 {
-    bool comes_again = rule.kind == WINDOW_PROFILER || rule.kind == WINDOW_FILE;
     lock_take(&window.changing);
     bool was_open = window.state == WINDOW_OPEN;
     window.is_wanted = false;
@@ -236,35 +200,20 @@ static void close_window(void)
         copies_await_arrivals();
         finish_file();
     }
-    emit_early_ranges();
+    rule_emit_early_ranges();
     recorder_unlock();
-    window.state = comes_again ? WINDOW_CLOSED : WINDOW_OVER;
+    window.state = rule_comes_again() ? WINDOW_CLOSED : WINDOW_OVER;
     lock_release(&window.changing);
 }
 
-static void set_wanted(bool is_wanted)
+void window_want(bool is_wanted)
 {
-    if (is_wanted && window.state != WINDOW_OVER)
+    if (window.state == WINDOW_OVER)
+        return;
+    if (is_wanted)
         window.is_wanted = true;
     else if (window.is_wanted)
         close_window();
-}
-
-static void say_why_not(struct buffer *text)
-{
-    if (window.hindrance) {
-        buffer_puts(text, window.hindrance);
-    } else if (rule.kind == WINDOW_LAUNCHES) {
-        buffer_printf(text, "the process made %" PRIu64 " launches", window.launches);
-    } else if (rule.kind == WINDOW_RANGES && window.ranges < rule.first) {
-        buffer_printf(text, "the process had %" PRIu64 " NVTX ranges named '%.*s'", window.ranges,
-                      (int)rule.name_length, rule.name);
-    } else if (rule.kind == WINDOW_FILE) {
-        buffer_printf(text, "no CUDA call found the file %s", buffer_text(&path));
-    } else {
-        buffer_puts(text, rule.kind == WINDOW_RANGES ? "that range had no CUDA call"
-                                                     : "no CUDA call followed cudaProfilerStart");
-    }
 }
 
 /* A launcher sends no work, and has nothing to say. */
@@ -274,7 +223,10 @@ void window_finish(void)
         finish_file();
     if (window.times_open == 0 && atomic_exchange(&window.has_worked, false)) {
         struct buffer cause = {0};
-        say_why_not(&cause);
+        if (window.hindrance)
+            buffer_puts(&cause, window.hindrance);
+        else
+            rule_say_why_not(&cause, window.launches);
         message("%s never opened, so nothing was recorded: %s", setting_name(SETTING_RECORD_WINDOW),
                 buffer_text(&cause));
         buffer_free(&cause);
@@ -282,18 +234,7 @@ void window_finish(void)
     window.state = WINDOW_OVER;
 }
 
-/* ---- The rules ---- */
-
-static void look_for_file(void)
-{
-    uint64_t start = clock_nanoseconds();
-    if (start < window.next_look_ns)
-        return;
-    bool exists = access(buffer_text(&path), F_OK) == 0;
-    window.look_ns = clock_nanoseconds() - start;
-    window.next_look_ns = start + LOOK_SHARE * window.look_ns;
-    set_wanted(exists);
-}
+/* ---- Around each call ---- */
 
 static uint64_t launches_sent_by(const struct cupatch_call *call)
 {
@@ -306,16 +247,6 @@ static uint64_t launches_sent_by(const struct cupatch_call *call)
     for (size_t i = 0; graph && i < graph->nodes.count; i++)
         count += graph_node_launches(&graph->nodes.items[i]);
     return count;
-}
-
-/* What follows the last launch, up to the next, may read its results. */
-static void follow_rule(const struct recorded_call *current)
-{
-    if (rule.kind == WINDOW_FILE)
-        look_for_file();
-    else if (rule.kind == WINDOW_LAUNCHES && current->launches > 0
-             && window.launches + current->launches >= rule.first)
-        set_wanted(window.launches < rule.last);
 }
 
 /* Calls that came before the tool may have made objects that the model lacks. */
@@ -339,7 +270,7 @@ bool window_enter(struct recorded_call *current)
         window.has_worked = true;
     if (meaning == MEANING_WAITS_FOR_VALUE)
         window.has_gates = true;
-    follow_rule(current);
+    rule_before_call(window.launches, current->launches);
     if (window.is_wanted && window.state == WINDOW_CLOSED)
         try_to_open(current);
     while (!waits && !(function->flags & CUPATCH_UNKNOWN)) {
@@ -368,8 +299,8 @@ void window_exit(struct recorded_call *current)
     const struct cupatch_call *call = current->call;
     if (current->launches > 0 && call_succeeded(call))
         window.launches += current->launches;
-    if (meaning_of(call->function) == MEANING_WAITS && window.look_ns < QUICK_LOOK_NS)
-        window.next_look_ns = 0;
+    if (meaning_of(call->function) == MEANING_WAITS)
+        rule_after_wait();
     let_go(current);
 }
 
@@ -379,71 +310,4 @@ void window_call_left(struct recorded_call *current)
         window.state = recorder_writer() ? WINDOW_OPEN : WINDOW_CLOSED;
     lock_abandon(&window.changing);
     let_go(current);
-}
-
-bool window_follows_profiler(const struct cupatch_function *function)
-{
-    enum meaning meaning = meaning_of(function);
-    return window_is_set && rule.kind == WINDOW_PROFILER
-        && (meaning == MEANING_STARTS_PROFILING || meaning == MEANING_STOPS_PROFILING);
-}
-
-void window_set_profiling(bool on)
-{
-    set_wanted(on);
-}
-
-/* With the recorder's lock. Whether the range that closes the window has ended. */
-static bool follow_range(struct record_range range, const char *name)
-{
-    if (window.last_depth > 0) {
-        if (range.key == window.last_key)
-            window.last_depth += range.ends ? UINT64_MAX : 1;
-        return window.last_depth == 0;
-    }
-    if (range.ends || strlen(name) != rule.name_length
-        || memcmp(name, rule.name, rule.name_length) != 0)
-        return false;
-    if (++window.ranges == rule.first)
-        window.is_wanted = true;
-    if (window.ranges == rule.last) {
-        window.last_key = range.key;
-        window.last_depth = 1;
-    }
-    return false;
-}
-
-/* Each thread has a stack of ranges for each domain. Their keys are even, and the others odd. */
-static struct record_range record_of(const struct annotation *annotation)
-{
-    static _Thread_local uint64_t thread;
-    enum annotation_kind kind = annotation->kind;
-    bool is_nested = kind == ANNOTATION_PUSH || kind == ANNOTATION_POP;
-    return (struct record_range){
-        kind == ANNOTATION_POP || kind == ANNOTATION_END,
-        is_nested ? 2 * hash_pair(0, (uintptr_t)&thread, (uintptr_t)annotation->domain)
-                  : 2 * annotation->id + 1,
-    };
-}
-
-void window_take_annotation(const struct annotation *annotation)
-{
-    if (annotation->kind < ANNOTATION_PUSH || annotation->kind > ANNOTATION_END)
-        return;
-    struct record_range range = record_of(annotation);
-    size_t length = range.ends ? 0 : strnlen(annotation->text, ANNOTATION_TEXT_LIMIT);
-    recorder_lock();
-    bool closes =
-        window_is_set && rule.kind == WINDOW_RANGES && follow_range(range, annotation->text);
-    if (recorder_writer()) {
-        emit(RECORD_RANGE, &range, sizeof range, annotation->text, length);
-    } else if (window.is_wanted && window.early_ranges.count < MAX_EARLY_RANGES) {
-        HOLD_SIGNALS;
-        char *name = strndup(annotation->text, length);
-        if (name && !array_push(&window.early_ranges, {range, name}))
-            free(name);
-    }
-    recorder_unlock();
-    if (closes)
-        close_window();
 }
