@@ -82,6 +82,11 @@ def test_a_healthy_run_has_no_culprit_in_as_many_passes_as_are_asked_for(job):
     assert (result["launches"], result["compared"]) == (7, True)
 
 
+def test_streams_that_share_an_allocation_raise_no_alarm(job):
+    job.record("side_by_side read")
+    assert job.replay("--find", "divergence", TEST_DRIVER_LAG=5)["found"] is None
+
+
 def test_passes_that_agree_only_with_each_other_do_not_pass(job):
     job.record("healthy read")
     text = job.text("replay", "run.rec", "--find", "divergence", status=1, TEST_DRIVER_SKEW=1)
@@ -163,6 +168,11 @@ def test_a_nan_in_another_tensor_of_the_segment_is_no_input(job):
     [culprit] = job.blamed("tensors upload_nan fresh nan_32", **with_tensors())
     found = job.replay("--find", "nan", status=1)["found"]
     assert (found["launch"], found["suspect"]) == (culprit, False)
+
+
+def test_nor_is_one_that_an_earlier_tensor_left_in_the_output(job):
+    [culprit] = job.blamed("tensors leave_nan nan_32", **with_tensors())
+    assert job.replay("--find", "nan", status=1)["found"]["launch"] == culprit
 
 
 def test_without_blocks_it_makes_the_launch_a_suspect(job):

@@ -86,6 +86,11 @@ def test_each_launch_in_a_graph_is_timed_by_its_kernel(record, story):
     assert {name_of(name): row["launches"] for name, row in rows.items()} == counted_launches(story)
 
 
+def test_a_timed_replay_also_runs_the_graphs_whole_once(record, tmp_path):
+    replay(record("captured"), "--repeat", 2, TEST_DRIVER_LOG=tmp_path / "log")
+    assert (tmp_path / "log").read_text().count("cuGraphLaunch") == len(STORIES["captured"])
+
+
 @pytest.mark.parametrize("story", ["captured", "nested", "memset", "updated"])
 def test_a_launch_inside_a_graph_is_extracted(record, story, tmp_path):
     one = tmp_path / "one.rec"

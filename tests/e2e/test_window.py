@@ -13,6 +13,7 @@ from support.graphs import STORIES, stories, sums
 from support.memory import MIB
 from support.objects import SKEW, objects_program, replacement
 from support.running import messages, run_in
+from support.snippets import hook_library
 from support.traces import totals
 from support.watching import faulting_program
 
@@ -57,6 +58,35 @@ def test_it_works_beside_the_other_tools(job):
     )
     assert totals(job.folder / "trace")["ranges"]["step"]["count"] == 10
     assert "cuCtxSetLimit" in job.text("replay", "run.rec", "--list")
+
+
+def test_mapped_memory_is_saved_before_it_moves(job):
+    """Only a GPU keeps the contents from one mapping to the next."""
+    job.record("mapping steps", "range:step:4")
+    listing = job.text("replay", "run.rec", "--list")
+    address = re.search(r"at (0x\w+), mapped memory", listing)[1]
+    assert re.search(rf"\n(restore .* at {address}|clear 2.0 MiB)\n(.*\n)?cuMemUnmap", listing)
+
+
+SLOW_HELPER = """
+    #include <sys/syscall.h>
+    #include <unistd.h>
+    static bool wants(void *context, const struct cupatch_function *function) {
+        return function->flags & CUPATCH_LAUNCH;
+    }
+    static void enter(void *context, struct cupatch_call *call) {
+        if (syscall(SYS_gettid) != getpid()) usleep(10000);
+    }
+    CUPATCH_START {
+        struct cupatch_observer slow = {.place = CUPATCH_INSIDE, .wants = wants, .enter = enter};
+        return cupatch_observe(&slow) ? NULL : "refused";
+    }
+"""
+
+
+def test_it_waits_for_a_launch_that_another_thread_has_begun(job):
+    job.record("helper steps", "range:step:4", CUPATCH_HOOKS=hook_library(SLOW_HELPER))
+    assert job.replay()["readbacks"] > 2
 
 
 def test_a_wrong_result_in_a_window_is_caught(job):
