@@ -7,7 +7,7 @@ add_library(cupatch_replayer STATIC
   extract/contents.c extract/file.c extract/heap.c extract/launch.c extract/output.c
   extract/textures.c extract/verdict.c
   find/divergence.c find/kernel_types.c find/memory.c find/nan.c find/probe_kernels.c find/probes.c
-  find/report.c)
+  find/readbacks.c find/report.c)
 target_include_directories(cupatch_replayer PUBLIC ..)
 target_link_libraries(cupatch_replayer
   PUBLIC cupatch_cuda cupatch_recording PRIVATE cupatch_cubin cupatch_files cupatch_stacks m ${CMAKE_DL_LIBS})

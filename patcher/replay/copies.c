@@ -12,6 +12,7 @@ struct readback {
     struct staging_buffer *staging; /* has the data in its place, while the copy may be under way */
     uint64_t address;
     struct launch_history before;
+    uint64_t number; /* for --find */
 };
 
 /* Gives a recorded side the address or the array that it has now. The host's is left at 0. */
@@ -139,8 +140,9 @@ static bool read_back(struct replay *replay, const struct record_copy *recorded,
         map_get(&replay->readbacks, recorded->readback) ? NULL : malloc(sizeof *readback);
     if (!readback)
         return recording_damaged(replay->error, "a readback comes twice");
-    *readback =
-        (struct readback){replay->spare, NULL, recorded->from.place, replay->outcome->history};
+    struct range range = {recorded->from.place, copy_bytes(copy)};
+    *readback = (struct readback){replay->spare, NULL, range.address, replay->outcome->history,
+                                  find_expect_readback(replay, range)};
     replay->spare = (struct buffer){0};
     bool read = recording_make_room(&readback->data, copy_bytes(copy), replay->error)
              && (recorded->flags & RECORD_PINNED
@@ -220,6 +222,7 @@ static bool compare(struct replay *replay, const struct record *record,
         return recording_damaged(replay->error, "a readback has two sizes");
     if (!load_data(replay, record, range.size))
         return false;
+    find_take_readback(replay, readback->number, readback->data.data);
     readback_judge(replay, range, replay->data.data, readback->data.data, &readback->before);
     return true;
 }
@@ -269,9 +272,11 @@ bool write_recorded(struct replay *replay, struct range range, const void *bytes
 
 bool play_host_read(struct replay *replay, const struct record *record)
 {
-    struct range range = {locate_data(replay, &record->data), record->data.size};
+    struct range recorded = {record->data.place, record->data.size};
+    struct range range = {locate_data(replay, &record->data), recorded.size};
     return range.address && read_device(replay, range, &replay->spare)
         && compare(replay, record,
-                   &(struct readback){replay->spare, NULL, record->data.place,
-                                      replay->outcome->history});
+                   &(struct readback){replay->spare, NULL, recorded.address,
+                                      replay->outcome->history,
+                                      find_expect_readback(replay, recorded)});
 }

@@ -32,7 +32,8 @@ struct probed_launch {
     uint64_t count; /* above 1, or without a name, it is a graph that could not be opened */
     const char *name;
     const struct stack *stack;
-    uint64_t parameters, scalars; /* hashes of all but addresses, and of the plain numbers */
+    uint64_t parameters, scalars; /* hashes of all, and of the plain ones; addresses are offsets */
+    uint64_t shape;               /* of its grid and block */
     size_t first_memory, memory_count;
 };
 
@@ -41,6 +42,13 @@ struct finding {
     struct given_memory memory;  /* its size is 0 if the parameters themselves are meant */
     const char *type;            /* of a NaN */
     const char *doubt;           /* why it is only a suspect, or NULL */
+};
+
+struct hashed_readback {
+    uint64_t number;   /* from 1, in the order they were sent */
+    uint64_t launches; /* before it */
+    struct range recorded;
+    uint64_t hash; /* 0 until it has come */
 };
 
 struct find_results {
@@ -52,6 +60,9 @@ struct find_results {
     /* The first launch whose inputs differ; or that gives on the NaNs of its inputs. */
     struct finding handed_on;
 
+    /* The first that differs. Its number is 0 if there is none. */
+    struct hashed_readback readback;
+
     /* Of two recordings: the first launches that are not of one kernel. One may be none. */
     struct probed_launch parting[2];
 };
@@ -59,6 +70,13 @@ struct find_results {
 static inline bool findings_part(const struct find_results *findings)
 {
     return findings->parting[0].number || findings->parting[1].number;
+}
+
+/* Of passes, or of two recordings. */
+static inline bool findings_differ(const struct find_results *findings)
+{
+    return findings->culprits.count > 0 || findings->handed_on.launch.number
+        || findings->readback.number;
 }
 
 /* `given` is what each pass starts from. The outcome adds up as for --repeat. */
@@ -86,6 +104,10 @@ bool find_before_launch(struct replay *replay, const struct record *record,
                         const struct replayed_kernel *kernel,
                         const struct launch_parameters *parameters);
 bool find_after_launch(struct replay *replay);
+
+/* The first gives the number for the second. */
+uint64_t find_expect_readback(struct replay *replay, struct range recorded);
+void find_take_readback(struct replay *replay, uint64_t number, const char *bytes);
 
 bool find_after_record(struct replay *replay);
 record_handler find_play_block;

@@ -47,8 +47,9 @@ bool is_in_order(const struct replay_report *report)
     struct replay_report lenient = *report;
     outcome.different = findings->goal == FIND_NAN ? 0 : outcome.different;
     lenient.outcome = &outcome;
-    return findings->culprits.count == 0 && is_reproduced(&lenient)
-        && (findings->goal == FIND_NAN || !findings->handed_on.launch.number);
+    return is_reproduced(&lenient)
+        && (findings->goal == FIND_NAN ? findings->culprits.count == 0
+                                       : !findings_differ(findings));
 }
 
 bool are_alike(const struct replay_report reports[2])

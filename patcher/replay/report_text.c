@@ -187,22 +187,21 @@ static void put_findings(struct buffer *out, const struct replay_report *report)
     if (findings->culprits.count > 0 && !findings->culprits.items->launch.stack)
         buffer_puts(out, "for source lines, and for tensors in place of whole allocations, record "
                          "with CUPATCH_STACKS=1\n");
-    if (report->outcome->different && findings->culprits.count == 0
-        && !findings->handed_on.launch.number)
-        buffer_puts(
-            out,
-            "but results differ from the recorded ones. --find runs one launch at a time, on "
-            "zeroed "
-            "memory, so it misses a race between streams, and a read of what was never written\n");
+    if (findings->goal == FIND_NAN && findings->handed_on.launch.number && report->index->is_window)
+        buffer_puts(out, "if they are older than the window, record an earlier one\n");
+    if (report->outcome->different && !findings_differ(findings))
+        buffer_puts(out, "but results differ from the recorded ones. --find runs one launch at a "
+                         "time, on zeroed memory, so it misses a race between streams, and a read "
+                         "of what was never written\n");
 }
 
 static void put_window_limits(struct buffer *out, const struct replay_report *report)
 {
-    const struct replay_outcome *outcome = report->outcome;
-    if (report->index->is_window && outcome->fault && !report->index->fault)
+    const struct recording_index *index = report->index;
+    if (index->is_window && report->outcome->fault && !index->fault && index->gaps.count == 0)
         buffer_puts(out, "a window lacks the device heap, and large allocations that no whole, "
-                         "aligned pointer leads to; "
-                         "CUPATCH_RECORD_UNREACHED=1 keeps those allocations\n");
+                         "aligned pointer leads to; CUPATCH_RECORD_UNREACHED=1 keeps those "
+                         "allocations\n");
 }
 
 void report_text(struct buffer *out, const struct replay_report *report)

@@ -51,15 +51,27 @@ static bool check_span(const struct window_rule *rule, struct error *error)
     return rule->first <= rule->last || error_set(error, "it would close before it opens");
 }
 
+/* A file of settings may keep the quotes that a shell would drop. */
+static void drop_quotes(struct window_rule *rule)
+{
+    const char *name = rule->name;
+    if (rule->name_length >= 2 && strchr("'\"", *name) && name[rule->name_length - 1] == *name) {
+        rule->name++;
+        rule->name_length -= 2;
+    }
+}
+
 /* A name may have colons of its own. */
 static bool take_range(const char *text, struct window_rule *rule, struct error *error)
 {
     const char *colon = strrchr(text, ':');
-    bool is_counted = colon && text_is_digit(*past_spaces(colon + 1));
+    const char *count = colon ? past_spaces(colon + 1) : NULL;
+    bool is_counted = count && (!*count || text_is_digit(count[*count == '-']));
     *rule = (struct window_rule){WINDOW_RANGES, text, strlen(text), 1, 1};
     if (is_counted)
         rule->name_length = (size_t)(colon - text);
-    if (rule->name_length == 0 || (is_counted && !take_span(past_spaces(colon + 1), rule)))
+    drop_quotes(rule);
+    if (rule->name_length == 0 || (is_counted && !take_span(count, rule)))
         return error_set(error, "write it as range:NAME:50 or range:NAME:50-51");
     return check_span(rule, error);
 }
@@ -74,7 +86,8 @@ bool window_parse(const char *text, struct window_rule *rule, struct error *erro
         return take_range(rest, rule, error);
     if ((rest = after_word(text, "file"))) {
         *rule = (struct window_rule){WINDOW_FILE, rest, .name_length = strlen(rest)};
-        return *rest || error_set(error, "name the file, as in file:record.now");
+        drop_quotes(rule);
+        return rule->name_length > 0 || error_set(error, "name the file, as in file:record.now");
     }
     if (!(rest = after_word(text, "launch")))
         return error_set(error, "use profiler, launch:5000-5100, range:NAME:50 or file:PATH");

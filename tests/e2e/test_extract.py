@@ -59,7 +59,7 @@ def test_noise_elsewhere_in_the_run_does_not_spoil_a_launch(
 ):
     """The new file's own check has a first launch too, so only the whole run is made noisy."""
     done = extract(steps, launch, status=None, NOISY=noisy)
-    assert ("this GPU's alone" not in done.stderr) == confirmed
+    assert ("only against this replay" not in done.stderr) == confirmed
     assert replay(one)["reproduced"]
 
 

@@ -51,6 +51,10 @@ def test_the_launch_that_varies_is_named_long_before_the_readback(job, story, wh
     assert found["block"].get("parameter") == (1 if story == "varies" else None)
 
 
+def test_so_is_one_whose_result_only_a_readback_meets(job):
+    check_divergence(job, "healthy varies_unseen read")
+
+
 def test_a_finding_has_its_line_and_a_command_that_works(job):
     name = "it's $(here).rec"
     [culprit] = job.blamed("healthy varies healthy", file=name, CUPATCH_STACKS=1)
@@ -148,6 +152,17 @@ def test_a_nan_from_the_host_blames_no_launch_but_is_told_of(job):
     assert result["inputs_had_nans"]["block"]["parameter"] == 2
 
 
+def test_so_is_one_that_is_only_kept(job):
+    job.record("healthy upload_made_nan healthy")
+    result = job.replay("--find", "nan")
+    assert (result["found"], result["inputs_had_nans"]["launch"]) == (None, 4)
+
+
+def test_look_alikes_that_a_launch_wrote_are_no_such_nans(job):
+    job.record("look_alikes int_max healthy")
+    assert job.replay("--find", "nan")["inputs_had_nans"] is None
+
+
 def test_a_part_of_an_address_is_no_nan(job):
     [culprit] = job.blamed("upload_address nan_16")
     assert job.replay("--find", "nan", status=1)["found"]["launch"] == culprit
@@ -212,9 +227,33 @@ def test_other_data_is_told_from_another_kernel(job):
     )
 
 
-def test_so_is_another_number_among_the_parameters(job):
-    result = diff(job, *["healthy other_number"] * 2, OTHER=1)
+@pytest.mark.parametrize("story", ["other_number", "other_offset"])
+def test_so_is_another_parameter(job, story):
+    result = diff(job, *[f"healthy {story}"] * 2, OTHER=1)
     assert (result["found"], result["inputs_differ"]["launch"]) == (None, 4)
+
+
+def test_a_kernel_on_another_grid_is_only_a_suspect(job):
+    result = diff(job, *["other_grid varies"] * 2, OTHER=1)
+    assert result["found"]["suspect"]
+
+
+def test_results_that_no_launch_is_given_are_compared_too(job):
+    result = diff(job, "healthy read fresh read", "healthy read fresh other_upload read")
+    assert (result["found"], result["inputs_differ"]) == (None, None)
+    assert result["readback_differs"]["after_launch"] == 3
+    assert "results first differ in a readback after launch 3: 16 B" in job.text(
+        "diff", "a.rec", "b.rec", status=1
+    )
+
+
+def test_more_readbacks_and_other_addresses_in_them_are_no_difference(job):
+    diff(
+        job,
+        "upload_address healthy read read healthy read",
+        "upload_address healthy read healthy read",
+        status=0,
+    )
 
 
 @pytest.mark.parametrize(
@@ -245,6 +284,7 @@ def test_runs_that_launch_other_kernels_part(job, first, second, kernels):
         ("healthy fault", "replay run.rec --find divergence", "ends in a fault"),
         ("healthy wait_for_word", "replay run.rec --find nan", "waits for a word of memory"),
         ("healthy", "diff run.rec missing.rec", "missing.rec: No such file"),
+        ("healthy", "diff run.rec empty.rec", "empty.rec: the file is empty"),
         ("healthy", "diff run.rec run.rec --filter cu*", "--filter is for traces"),
         ("healthy", "diff a.trace b.trace --json", "are for two recordings"),
         ("read", "diff run.rec run.rec", "nothing can be compared"),
@@ -252,4 +292,5 @@ def test_runs_that_launch_other_kernels_part(job, first, second, kernels):
 )
 def test_what_cannot_be_done_is_refused_with_its_cause(job, stories, words, cause):
     job.record(stories)
+    (job.folder / "empty.rec").touch()
     assert cause in cupatch(*words.split(), status=2, env=job.env, cwd=job.folder).stderr

@@ -110,7 +110,7 @@ def test_a_window_has_two_steps_that_replay(tmp_path):
 def test_finding_names_the_launch_that_varies_in_a_run_with_no_nan(tmp_path):
     script(tmp_path / "app", f"#!/bin/sh\nexec {faulting_program('culprits')} healthy varies")
     output = run_example("find.md", tmp_path, replay_env(), status=1).stdout
-    assert "none of 5 launches made a NaN" in output
+    assert "no launch made a NaN" in output
     assert re.search(r"other results in launch 5: store_time, from \S*culprits.c", output)
 
 

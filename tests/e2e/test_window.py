@@ -188,6 +188,7 @@ def test_the_list_has_ranges_and_source_lines(job):
         (' "Launch: 3 - 5"\r', 3, 3),
         ("range:step", 1, 1),
         ("range:step:7", 7, 1),
+        ("range:'step':7", 7, 1),
         ("range:add:2-4", 2, 3),
     ],
 )
@@ -207,7 +208,12 @@ def test_it_opens_before_the_graph_that_has_its_first_launch(job):
 
 
 @pytest.mark.parametrize(
-    ("window", "on", "off"), [("profiler", "start", "stop"), ("file:now", "touch", "untouch")]
+    ("window", "on", "off"),
+    [
+        ("profiler", "start", "stop"),
+        ("file:now", "touch", "untouch"),
+        ('file:"now"', "touch", "untouch"),
+    ],
 )
 def test_it_can_open_more_than_once_each_time_in_a_file_of_its_own(job, window, on, off):
     made = "bias arena mapping textures graph"
@@ -237,7 +243,7 @@ def test_work_that_waits_for_the_host_only_puts_it_off(job):
     [
         ("launch:6-9", "the process made 5 launches"),
         ("range:step:6", "the process had 5 NVTX ranges named 'step'"),
-        ("range:a:b", "the process had 0 NVTX ranges named 'a:b'"),
+        ("range:a:b", "the process had 0 NVTX ranges named 'a:b'; its first range is named 'step'"),
         ("profiler", "no CUDA call followed cudaProfilerStart"),
         ("file:now", "no CUDA call found the file /"),
     ],
@@ -259,6 +265,8 @@ def test_one_that_never_opens_is_reported_and_writes_nothing(job, window, cause)
         ("launch:9-3", "would close before it opens"),
         ("range:", "write it as range:"),
         ("range:step:5x", "write it as range:"),
+        ("range:step:", "write it as range:"),
+        ("range:step:-3", "write it as range:"),
         ("file:", "name the file"),
     ],
 )

@@ -89,12 +89,14 @@ static void say_what_is_unconfirmed(const struct replay *replay, const struct er
         message("the rest of the run could not be replayed: %s", failure->text);
     if (unrelated && !confirmed)
         message("readback %" PRIu64 " of the whole run differed, though not in this launch's "
-                "results; they are this GPU's alone",
+                "results; those are checked only against this replay",
                 unrelated);
     else if (replay->extracted && !equal_after)
-        message("no readback follows that launch, so its expected result is this GPU's alone");
+        message(
+            "no readback follows that launch, so its results are checked only against this replay");
     else if (replay->extracted && !confirmed && contents_changed())
-        message("the program did not read that launch's own results, so they are this GPU's alone");
+        message("the program did not read that launch's own results, so they are checked only "
+                "against this replay");
 }
 
 void verdict_add(const struct replay *replay, const struct error *failure)

@@ -2,6 +2,7 @@
 #include "replay/find/internal.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 struct hashed_memory {
     struct given_memory given;
@@ -12,6 +13,7 @@ struct hashed_memory {
 struct comparison_of_passes {
     struct ARRAY(struct probed_launch) launches;
     struct ARRAY(struct hashed_memory) memories;
+    struct hashed_readbacks readbacks;
     struct find_results *findings;
     size_t next;
 };
@@ -116,7 +118,8 @@ static bool compare(void *context, const struct probed_launch *launch,
     if (!found.output || (findings->culprits.count > 0 && !findings->wants_all))
         return true;
     const char *doubt =
-        old->parameters != launch->parameters
+        old->shape != launch->shape ? "its grid or block differs too"
+        : old->parameters != launch->parameters
             ? "some bytes of a struct among its parameters differ too"
         : findings->handed_on.launch.number
             ? "other memory differed before it, which it may reach through a stored pointer"
@@ -128,6 +131,31 @@ static void passes_free(struct comparison_of_passes *passes)
 {
     array_free(&passes->launches);
     array_free(&passes->memories);
+    array_free(&passes->readbacks);
+}
+
+static bool run_first(struct comparison_of_passes *passes, const struct replay *given,
+                      struct given_memory watched, struct replay_outcome *outcome)
+{
+    return search_run(&(struct find_pass){FIND_DIVERGENCE, keep, passes, watched,
+                                          .readbacks = &passes->readbacks},
+                      given, outcome);
+}
+
+static bool run_again(struct comparison_of_passes *passes, const struct replay *given,
+                      struct given_memory watched, struct replay_outcome *outcome)
+{
+    struct hashed_readbacks readbacks = {0};
+    passes->next = 0;
+    bool done = search_run(
+        &(struct find_pass){FIND_DIVERGENCE, compare, passes, watched, .readbacks = &readbacks},
+        given, outcome);
+    const struct hashed_readback *other =
+        readbacks_compare(&passes->readbacks, &readbacks, passes->findings->launches);
+    if (other)
+        passes->findings->readback = *other;
+    array_free(&readbacks);
+    return done;
 }
 
 /* A fault leaves the process no working GPU, and a gap may leave work that never ends. */
@@ -144,35 +172,39 @@ static bool compare_passes(const struct replay *given, uint64_t count, struct gi
                            struct replay_outcome *outcome, struct find_results *findings)
 {
     struct comparison_of_passes passes = {.findings = findings};
-    bool done = search_run(&(struct find_pass){FIND_DIVERGENCE, keep, &passes, .watched = watched},
-                           given, outcome);
-    for (findings->passes = 1; done && findings->passes < count && !findings->culprits.count
-                               && !findings->handed_on.launch.number;
-         findings->passes++) {
-        passes.next = 0;
-        done = can_go_on(given, outcome)
-            && search_run(
-                   &(struct find_pass){FIND_DIVERGENCE, compare, &passes, .watched = watched},
-                   given, outcome);
-    }
+    bool done = run_first(&passes, given, watched, outcome);
+    for (findings->passes = 1; done && findings->passes < count && !findings_differ(findings);
+         findings->passes++)
+        done = can_go_on(given, outcome) && run_again(&passes, given, watched, outcome);
     passes_free(&passes);
     return done;
 }
 
-/* If an input is the first to differ, a launch wrote it through a pointer that lay in memory. That
- * launch shows when all are probed there. */
+/* The input or readback that differs before any launch's output does. Else its address is 0. */
+static struct given_memory unexplained(const struct find_results *findings)
+{
+    const struct hashed_readback *readback = &findings->readback;
+    uint64_t culprit =
+        findings->culprits.count > 0 ? findings->culprits.items->launch.number : UINT64_MAX;
+    uint64_t input =
+        findings->handed_on.launch.number ? findings->handed_on.launch.number : UINT64_MAX;
+    if (readback->number && readback->launches < MIN(culprit, input))
+        return (struct given_memory){readback->recorded.address, .size = readback->recorded.size};
+    return input < culprit ? findings->handed_on.memory : (struct given_memory){0};
+}
+
+/* What is unexplained, a launch wrote through a pointer that lay in memory. That launch shows when
+ * all are probed there. */
 bool find_divergence(const struct replay *given, uint64_t passes, struct replay_outcome *outcome,
                      struct find_results *findings)
 {
     if (!compare_passes(given, passes, (struct given_memory){0}, outcome, findings))
         return false;
-    const struct finding *input = &findings->handed_on;
-    if (!input->memory.address || outcome->fault
-        || (findings->culprits.count > 0
-            && findings->culprits.items->launch.number < input->launch.number))
+    struct given_memory watched = unexplained(findings);
+    if (!watched.address || outcome->fault)
         return true;
     struct find_results closer = {FIND_DIVERGENCE, .wants_all = findings->wants_all};
-    bool done = compare_passes(given, passes, input->memory, outcome, &closer);
+    bool done = compare_passes(given, passes, watched, outcome, &closer);
     if (closer.culprits.count > 0) {
         array_free(&findings->culprits);
         *findings = closer;
@@ -184,11 +216,10 @@ bool find_difference(const struct replay given[2], struct replay_outcome outcome
                      struct find_results *findings)
 {
     struct comparison_of_passes passes = {.findings = findings};
-    struct find_pass searches[2] = {{FIND_DIVERGENCE, keep, .context = &passes},
-                                    {FIND_DIVERGENCE, compare, .context = &passes}};
+    struct given_memory none = {0};
     findings->passes = 2;
-    bool done = search_run(&searches[0], &given[0], &outcomes[0]) && can_go_on(given, outcomes)
-             && search_run(&searches[1], &given[1], &outcomes[1]);
+    bool done = run_first(&passes, &given[0], none, &outcomes[0]) && can_go_on(given, outcomes)
+             && run_again(&passes, &given[1], none, &outcomes[1]);
     if (!findings->parting[1].number && passes.next < passes.launches.count)
         findings->parting[0] = passes.launches.items[passes.next];
     passes_free(&passes);

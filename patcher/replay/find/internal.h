@@ -18,6 +18,8 @@ struct pool_block {
     uint64_t birth;
 };
 
+struct hashed_readbacks ARRAY(struct hashed_readback);
+
 /* One pass. */
 struct find_pass {
     /* Given. `judge` gets each launch in order, some time after it was sent. */
@@ -25,7 +27,8 @@ struct find_pass {
     bool (*judge)(void *context, const struct probed_launch *launch,
                   const struct probed_memory *memories);
     void *context;
-    struct given_memory watched; /* is probed for each launch, unless its size is 0 */
+    struct given_memory watched;        /* is probed for each launch, unless its size is 0 */
+    struct hashed_readbacks *readbacks; /* gets them, unless it is NULL */
 
     struct probe_span spans[PROBE_SPANS];
     struct ARRAY(struct pool_block) blocks; /* sorted */
@@ -47,14 +50,17 @@ bool search_run(struct find_pass *search, const struct replay *given,
 
 /* memory.c: what a launch is given. Each appends to the search's memories. */
 
+/* It also sets the launch's hashes of the parameters. */
 bool memories_of_launch(struct replay *replay, const struct replayed_kernel *kernel,
-                        const struct launch_parameters *parameters);
+                        const struct launch_parameters *parameters, struct probed_launch *launch);
 void memories_of_any_launch(struct replay *replay);
 void memories_add_watched(struct replay *replay, size_t first);
 
-/* Sets those hashes of the launch. */
-void parameters_hash(struct probed_launch *launch, const struct parameter_layout *layout,
-                     const struct launch_parameters *parameters);
+/* readbacks.c: the first of `now` that differs from its counterpart, among those that follow no
+ * more than `launches`. It gives the counterpart, or NULL. */
+const struct hashed_readback *readbacks_compare(const struct hashed_readbacks *old,
+                                                const struct hashed_readbacks *now,
+                                                uint64_t launches);
 
 /* kernel_types.c: what a kernel's name says of its data. */
 

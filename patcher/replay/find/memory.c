@@ -141,21 +141,38 @@ static void add_variables(struct find_pass *search, const struct replayed_module
     }
 }
 
+static void hash_values(struct probed_launch *launch, const struct launch_parameters *parameters,
+                        struct cubin_parameter each)
+{
+    for (size_t at = 0; at < each.size; at += sizeof(uint64_t)) {
+        uint64_t word = word_at(parameters, each.offset + at, each.size - at);
+        word = word >= LOWEST_ADDRESS && word < ADDRESS_LIMIT ? LOWEST_ADDRESS : word;
+        launch->parameters = hash_pair(launch->parameters, word, at);
+        if (each.size == sizeof(uint32_t) || each.size == sizeof(uint64_t))
+            launch->scalars = hash_pair(launch->scalars, word, each.offset);
+    }
+}
+
 bool memories_of_launch(struct replay *replay, const struct replayed_kernel *kernel,
-                        const struct launch_parameters *parameters)
+                        const struct launch_parameters *parameters, struct probed_launch *launch)
 {
     struct find_pass *search = replay->search;
     size_t first = search->memories.count;
     for (size_t i = 0; i < kernel->layout->count; i++) {
         struct cubin_parameter each = kernel->layout->places[i];
+        hash_values(launch, parameters, each);
         for (size_t at = recording_padded(each.offset);
              at + sizeof(uint64_t) <= each.offset + each.size; at += sizeof(uint64_t)) {
             uint64_t word = word_at(parameters, at, sizeof word);
             struct probed_memory memory = {.given = {.place = (uint32_t)at,
                                                      (uint16_t)(i + 1),
                                                      .is_direct = each.size == sizeof word}};
-            if (word >= LOWEST_ADDRESS && locate(replay, word, &memory))
-                add_once(search, first, &memory);
+            if (word < LOWEST_ADDRESS || !locate(replay, word, &memory))
+                continue;
+            add_once(search, first, &memory);
+            uint64_t *hash = memory.given.is_direct ? &launch->scalars : &launch->parameters;
+            if (word != memory.actual.address)
+                *hash = hash_pair(*hash, word - memory.actual.address, at);
         }
     }
     if (!kernel->module->has_all_variables && !module_list_variables(replay, kernel->module))
@@ -192,19 +209,4 @@ void memories_add_watched(struct replay *replay, size_t first)
     const struct replayed_allocation *holder = memory_holder(memory.actual.address);
     if (holder && extent_of(holder, memory.actual).size == memory.actual.size)
         add_once(search, first, &memory);
-}
-
-void parameters_hash(struct probed_launch *launch, const struct parameter_layout *layout,
-                     const struct launch_parameters *parameters)
-{
-    for (size_t i = 0; i < layout->count; i++) {
-        struct cubin_parameter each = layout->places[i];
-        for (size_t at = 0; at < each.size; at += sizeof(uint64_t)) {
-            uint64_t word = word_at(parameters, each.offset + at, each.size - at);
-            word = word >= LOWEST_ADDRESS && word < ADDRESS_LIMIT ? LOWEST_ADDRESS : word;
-            launch->parameters = hash_pair(launch->parameters, word, at);
-            if (each.size == sizeof(uint32_t) || each.size == sizeof(uint64_t))
-                launch->scalars = hash_pair(launch->scalars, word, i);
-        }
-    }
 }

@@ -8,7 +8,9 @@
 
 struct nan_search {
     struct find_results *findings;
-    struct map types; /* by a kernel's name */
+    struct map types;  /* by a kernel's name */
+    struct map births; /* plus 1, of the memory that launches were given, by address */
+    struct finding first_given;
 };
 
 /* The widths that a kernel may compute in. */
@@ -83,6 +85,23 @@ static const char *doubt_about(unsigned made, struct kernel_types types, enum pr
              : NULL;
 }
 
+/* Where outputs are NaN already, no count rises. Memory that an earlier launch had is left out,
+ * since that one may have filled it with look-alikes. */
+static bool note_given(struct nan_search *search, const struct probed_launch *launch,
+                       const struct probed_memory *memory, struct kernel_types types)
+{
+    const struct given_memory *given = &memory->given;
+    void *birth = (void *)(given->birth + 1);
+    if (search->first_given.launch.number || !given->is_exact
+        || map_get(&search->births, given->address) == birth)
+        return true;
+    unsigned held = widths_made(&(struct probed_memory){*given, .after = memory->before}, types);
+    if (held && !types.has_integers && !types.points_to_int)
+        search->first_given =
+            (struct finding){*launch, *given, .doubt = doubt_about(held, types, NO_NANS)};
+    return map_put(&search->births, given->address, birth);
+}
+
 static bool judge(void *context, const struct probed_launch *launch,
                   const struct probed_memory *memories)
 {
@@ -103,6 +122,8 @@ static bool judge(void *context, const struct probed_launch *launch,
         output = output || !widths_made(each, *types) ? output : each;
         if (nans_before(each, *types) > prior)
             prior = nans_before(input = each, *types);
+        if (!note_given(search, launch, each, *types))
+            return false;
     }
     findings->launches = launch->number + launch->count - 1;
     bool has_any = findings->culprits.count > 0 || findings->handed_on.launch.number;
@@ -124,6 +145,9 @@ bool find_nan(const struct replay *given, struct replay_outcome *outcome,
     findings->passes = 1;
     bool done =
         search_run(&(struct find_pass){FIND_NAN, judge, .context = &search}, given, outcome);
+    if (findings->culprits.count == 0 && !findings->handed_on.launch.number)
+        findings->handed_on = search.first_given;
     map_clear(&search.types, free);
+    map_free(&search.births);
     return done;
 }

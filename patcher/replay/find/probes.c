@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/hash.h"
+
 #define LEAST_SLOTS ((size_t)1 << 16)
 
 /* Enough to fill a large GPU. Below that, a warp gets two tiles. */
@@ -191,8 +193,9 @@ bool find_before_launch(struct replay *replay, const struct record *record,
     struct probed_launch launch = {replay->outcome->history.launches + 1, launches_in(record),
                                    kernel ? kernel->name : NULL, .stack = record->stack};
     if (kernel) {
-        parameters_hash(&launch, kernel->layout, parameters);
-        if (!memories_of_launch(replay, kernel, parameters))
+        for (size_t i = 0; i < COUNT_OF(record->launch.grid); i++)
+            launch.shape = hash_pair(launch.shape, record->launch.grid[i], record->launch.block[i]);
+        if (!memories_of_launch(replay, kernel, parameters, &launch))
             return false;
     } else {
         memories_of_any_launch(replay);
@@ -251,6 +254,8 @@ bool search_run(struct find_pass *search, const struct replay *given,
                                        "write, so its launches cannot be run one at a time");
     cover_addresses(search->spans, search->goal);
     bool done = replay_run(&replay, outcome);
+    if (done && search->readbacks && search->readbacks->failed)
+        done = error_set(given->error, "out of memory");
     array_free(&search->blocks);
     array_free(&search->new_tensors);
     array_free(&search->launches);

@@ -49,7 +49,8 @@ static void put_finding(struct buffer *out, const char *heading, const char *ver
     buffer_printf(out, "%s%s ", finding->doubt ? "suspect: " : "", heading);
     put_launch(out, &finding->launch);
     buffer_printf(out, "\n  %s",
-                  finding->memory.size ? verb : "a number among its parameters differs");
+                  finding->memory.size ? verb
+                                       : "a number or an offset among its parameters differs");
     if (finding->type)
         buffer_printf(out, " of %s in ", finding->type);
     if (finding->memory.size)
@@ -81,32 +82,44 @@ static bool is_handed_on_first(const struct find_results *findings)
 static void put_handed_on(struct buffer *out, const struct find_results *findings, const char *path)
 {
     if (findings->goal == FIND_NAN)
-        put_finding(out, "NaNs that no launch was seen to make spread first in",
-                    "they are already in ", &findings->handed_on, path);
+        put_finding(out, "NaNs that no launch was seen to make first reach", "they are already in ",
+                    &findings->handed_on, path);
     else
         put_finding(out, "inputs first differ in", "it is given other data in ",
                     &findings->handed_on, path);
 }
 
+/* After a launch that differs, it is no news either. */
+static void put_readback(struct buffer *out, const struct find_results *findings)
+{
+    const struct hashed_readback *readback = &findings->readback;
+    uint64_t input = findings->handed_on.launch.number;
+    if (!readback->number || (input && input <= readback->launches)
+        || (findings->culprits.count > 0
+            && findings->culprits.items->launch.number <= readback->launches))
+        return;
+    buffer_printf(out, "results first differ in a readback after launch %" PRIu64 ": ",
+                  readback->launches);
+    text_size(out, readback->recorded.size);
+    buffer_printf(
+        out, " from 0x%" PRIx64 "\n  a copy wrote that, or a launch did through a stored pointer\n",
+        readback->recorded.address);
+}
+
 static void put_nothing(struct buffer *out, const struct find_results *findings, bool has_other)
 {
-    if (findings->goal == FIND_NAN)
-        buffer_printf(out, "none of %" PRIu64 " launches made a NaN from inputs that had none\n",
-                      findings->launches);
-    else if (has_other)
-        buffer_printf(out, "none of %" PRIu64 " launches gave other results from equal inputs\n",
-                      findings->launches);
-    else
-        buffer_printf(out,
-                      "none of %" PRIu64
-                      " launches gave other results from equal inputs, in %" PRIu64 " passes\n",
-                      findings->launches, findings->passes);
+    buffer_puts(out, findings->goal == FIND_NAN ? "no launch made a NaN from inputs that had none"
+                                                : "no launch gave other results from equal inputs");
+    if (findings->goal != FIND_NAN && !has_other)
+        buffer_printf(out, ", in %" PRIu64 " passes", findings->passes);
+    buffer_putc(out, '\n');
 }
 
 void findings_text(struct buffer *out, const struct find_results *findings, const char *path,
                    const char *other)
 {
     bool is_nan = findings->goal == FIND_NAN;
+    put_readback(out, findings);
     if (is_handed_on_first(findings))
         put_handed_on(out, findings, path);
     ARRAY_EACH (each, &findings->culprits) {
@@ -165,6 +178,20 @@ static void json_finding(struct json *json, const char *key, const struct findin
     json_close_object(json);
 }
 
+static void json_readback(struct json *json, const char *key,
+                          const struct hashed_readback *readback)
+{
+    if (!readback->number) {
+        json_string(json, key, NULL);
+        return;
+    }
+    json_open_object(json, key);
+    json_uint(json, "after_launch", readback->launches);
+    json_uint(json, "address", readback->recorded.address);
+    json_uint(json, "bytes", readback->recorded.size);
+    json_close_object(json);
+}
+
 void findings_json(struct json *json, const struct find_results *findings, bool has_other)
 {
     json_finding(json, "found", findings->culprits.count ? findings->culprits.items : NULL);
@@ -176,6 +203,8 @@ void findings_json(struct json *json, const struct find_results *findings, bool 
     }
     json_finding(json, findings->goal == FIND_NAN ? "inputs_had_nans" : "inputs_differ",
                  &findings->handed_on);
+    if (findings->goal != FIND_NAN)
+        json_readback(json, "readback_differs", &findings->readback);
     if (!has_other) {
         json_uint(json, "passes", findings->passes);
         return;

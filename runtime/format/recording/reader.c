@@ -96,6 +96,8 @@ static bool read_start(struct recording_reader *reader, struct error *error)
     struct recording_header *header = &reader->header;
     if (!measure(reader, error))
         return false;
+    if (reader->file_size == 0)
+        return error_set(error, "the file is empty; make a recording with CUPATCH_RECORD=FILE");
     if (!read_exactly(reader, header, sizeof *header, 0, error)
         || memcmp(header->magic, RECORDING_MAGIC, sizeof header->magic) != 0)
         return error_set(error, "not a recording; make one with CUPATCH_RECORD=FILE");

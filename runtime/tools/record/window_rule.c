@@ -14,6 +14,7 @@
 #define QUICK_LOOK_NS 20000
 
 #define MAX_EARLY_RANGES 64
+#define NAME_SHOWN 64
 
 static struct window_rule rule;
 static struct buffer pattern, path; /* of the rule's file */
@@ -23,6 +24,7 @@ static struct rule_state {
 
     /* With the recorder's lock. */
     uint64_t ranges;               /* of the rule's name that have begun */
+    char other_name[NAME_SHOWN];   /* of the first range, if it has another */
     uint64_t last_key, last_depth; /* of the one that closes the window */
     struct ARRAY(struct early_range {
         struct record_range record;
@@ -35,8 +37,11 @@ bool rule_init(const char *value, struct error *error)
     window_is_set = value != NULL;
     if (value && !window_parse(value, &rule, error))
         return false;
-    if (value && rule.kind == WINDOW_FILE)
-        output_name_anchor(&pattern, rule.name);
+    if (value && rule.kind == WINDOW_FILE) {
+        buffer_append(&path, rule.name, rule.name_length);
+        output_name_anchor(&pattern, buffer_text(&path));
+        buffer_truncate(&path, 0);
+    }
     output_name_expand(&path, buffer_text(&pattern));
     return true;
 }
@@ -65,7 +70,12 @@ void rule_say_why_not(struct buffer *text, uint64_t launches)
         buffer_printf(text, "the process had %" PRIu64 " NVTX ranges named '%.*s'", seen.ranges,
                       (int)rule.name_length, rule.name);
     else
-        buffer_puts(text, "that range had no CUDA call");
+        buffer_puts(text, "that range had no CUDA call outside a stream capture");
+    if (seen.ranges == 0 && *seen.other_name) {
+        buffer_puts(text, "; its first range is named '");
+        text_escape(text, seen.other_name);
+        buffer_putc(text, '\'');
+    }
 }
 
 static void look_for_file(void)
@@ -109,9 +119,13 @@ static bool follow_range(struct record_range range, const char *name)
             seen.last_depth += range.ends ? UINT64_MAX : 1;
         return seen.last_depth == 0;
     }
-    if (range.ends || strlen(name) != rule.name_length
-        || memcmp(name, rule.name, rule.name_length) != 0)
+    if (range.ends)
         return false;
+    if (strlen(name) != rule.name_length || memcmp(name, rule.name, rule.name_length) != 0) {
+        if (!*seen.other_name)
+            memcpy(seen.other_name, name, strnlen(name, NAME_SHOWN - 1));
+        return false;
+    }
     if (++seen.ranges == rule.first)
         window_want(true);
     if (seen.ranges == rule.last) {
