@@ -343,6 +343,9 @@ static void apply(const struct settings *settings)
         warn_of_mistakes(fresh);
     }
 
+    /* Checks follow each launch in the place of its mark. */
+    fresh[SETTING_WATCH] |= (fresh[SETTING_MEMCHECK] || fresh[SETTING_DEVICE_MALLOC])
+                         && settings_check_memory(&accepted);
     if (fresh[SETTING_STACKS] && settings_flag(&accepted, SETTING_STACKS)) {
         start_model();
         model_follow_stacks();

@@ -22,6 +22,8 @@ static const struct option_row {
     [OPTION_PROFILE] = {"profile", 0, NULL, false, "trace it, then print a report; the default"},
     [OPTION_WATCH] = {"watch", 0, NULL, false,
                       "name the launch that faults; with =TIME, tell of stalls"},
+    [OPTION_MEMCHECK] = {"memcheck", 0, NULL, false,
+                         "catch errors in device memory, and fail on one"},
     [OPTION_LOG] = {"log", 0, NULL, false, "print a line on stderr for each call"},
     [OPTION_RECORD] = {"record", 0, "FILE", false, "write a recording for cupatch replay"},
     [OPTION_WINDOW] = {"window", 0, "WHEN", false,

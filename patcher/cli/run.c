@@ -25,7 +25,18 @@ static bool names_a_tool(const struct run_options *options)
                 || setting_kind(setting, value) == VALUE_OUTPUT))
             return true;
     }
-    return options->hooks.count > 0;
+    return options->hooks.count > 0 || settings_check_memory(&options->settings);
+}
+
+/* The user's own choice of a side, or of an allocator, stands. */
+static void add_memcheck(struct settings *settings)
+{
+    const char *side = getenv(setting_name(SETTING_MEMCHECK));
+    if (!settings->values[SETTING_MEMCHECK])
+        settings->values[SETTING_MEMCHECK] =
+            side && text_is_word(setting_clean(side), "before") ? "before" : "1";
+    if (!settings->values[SETTING_DEVICE_MALLOC] && !getenv(setting_name(SETTING_DEVICE_MALLOC)))
+        settings->values[SETTING_DEVICE_MALLOC] = "check";
 }
 
 static bool read_options(const struct arguments *arguments, struct run_options *options,
@@ -49,6 +60,12 @@ static bool read_options(const struct arguments *arguments, struct run_options *
         return false;
     if (window && !settings_text(settings, SETTING_RECORD) && !getenv(setting_name(SETTING_RECORD)))
         return error_set(error, "--window says when to record; add --record FILE");
+    if (arguments_value(arguments, OPTION_MEMCHECK)) {
+        if (settings_text(settings, SETTING_RECORD))
+            return error_set(error,
+                             "a recording cannot hold the guards of --memcheck; leave one out");
+        add_memcheck(settings);
+    }
 
     options->profile = arguments_value(arguments, OPTION_PROFILE) || !names_a_tool(options);
     return !options->profile || !settings->values[SETTING_TRACE]
@@ -96,13 +113,14 @@ static enum exit_status run(const struct arguments *arguments)
 
 const struct command run_command = {
     .name = "run",
-    .usage =
-        "run [--profile] [--watch[=TIME]] [--log] [--record FILE [--window WHEN]]\n"
-        "                    [--hook LIB.so]... [--set NAME=VALUE]... [-o DIR] [--] COMMAND...",
+    .usage = "run [--profile] [--watch[=TIME]] [--memcheck] [--log]\n"
+             "                    [--record FILE [--window WHEN]] [--hook LIB.so]...\n"
+             "                    [--set NAME=VALUE]... [-o DIR] [--] COMMAND...",
     .summary = "Runs a command and its children unpatched; by default, profiles them.",
-    .options = OPTION_BIT(OPTION_PROFILE) | OPTION_BIT(OPTION_WATCH) | OPTION_BIT(OPTION_LOG)
-             | OPTION_BIT(OPTION_RECORD) | OPTION_BIT(OPTION_WINDOW) | OPTION_BIT(OPTION_RUN_HOOK)
-             | OPTION_BIT(OPTION_RUN_SET) | OPTION_BIT(OPTION_RUN_OUTPUT),
+    .options = OPTION_BIT(OPTION_PROFILE) | OPTION_BIT(OPTION_WATCH) | OPTION_BIT(OPTION_MEMCHECK)
+             | OPTION_BIT(OPTION_LOG) | OPTION_BIT(OPTION_RECORD) | OPTION_BIT(OPTION_WINDOW)
+             | OPTION_BIT(OPTION_RUN_HOOK) | OPTION_BIT(OPTION_RUN_SET)
+             | OPTION_BIT(OPTION_RUN_OUTPUT),
     .takes_command = true,
     .min_operands = 1,
     .max_operands = SIZE_MAX,

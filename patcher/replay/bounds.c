@@ -1,13 +1,5 @@
 #include "replay/internal.h"
 
-/* From an end's address to the end of a row. UINT64_MAX if that overflows. */
-static uint64_t reach_of(const struct copy_end *end, uint64_t width, uint64_t y, uint64_t z)
-{
-    uint64_t row =
-        bytes_plus(bytes_times(bytes_plus(end->z, z), end->height), bytes_plus(end->y, y));
-    return bytes_plus(bytes_times(row, end->pitch), bytes_plus(end->x, width));
-}
-
 /* Rows may have holes between them. Those lie in addresses that the replayer has reserved. */
 bool bounds_locate(const struct copy *copy, struct copy_end *end, struct error *error)
 {
@@ -17,8 +9,8 @@ bool bounds_locate(const struct copy *copy, struct copy_end *end, struct error *
         return true;
     end->pitch = end->pitch ? end->pitch : end->x + width;
     end->height = end->height ? end->height : end->y + copy->height;
-    uint64_t first = reach_of(end, width, 0, 0);
-    uint64_t last = reach_of(end, width, copy->height - 1, copy->depth - 1);
+    uint64_t first = copy_reach(end, width, 0, 0);
+    uint64_t last = copy_reach(end, width, copy->height - 1, copy->depth - 1);
     if (last == UINT64_MAX)
         return recording_damaged(error, "a copy or memset is endless");
     return (end->place = memory_locate((struct range){place, last}, RESERVED, error))

@@ -26,7 +26,15 @@ _Noreturn void command_exec(const char *file, const char *const *words);
 
 /* settings.c: checks the settings, and puts them in the environment with absolute paths, since a
  * child may change its folder. `trace` is the profile's file name, or NULL. */
-bool settings_export(const struct run_options *options, const char *trace, struct error *error);
+bool settings_export(const struct run_options *options, const char *trace, bool *checks_memory,
+                     struct error *error);
+
+/* error_file.c: how the processes of a run tell it of memory errors. */
+
+bool error_file_make(struct path *file, struct error *error);
+
+/* Removes it. An error turns a status of 0 into 1. */
+void error_file_judge(const struct path *file, int *status);
 
 /* preload.c: has the loader bring the hooks library into every program that starts from here. */
 

@@ -66,13 +66,17 @@ bool run_with_tools(const struct run_options *options, int *status, struct error
     struct trace_folder folder = {0};
     struct preloaded_library preload = {0};
     struct path file;
+    struct path errors;
     clock_gettime(CLOCK_REALTIME, &run.start);
     if (options->profile)
         trace_folder_plan(&folder, options->folder, &run);
 
-    bool done = settings_export(options, folder.pattern.data, error);
+    bool checks_memory = false;
+    bool done = settings_export(options, folder.pattern.data, &checks_memory, error);
     int failure = done ? command_find(options->words[0], &file) : 0;
     *status = W_EXITCODE(failure, 0);
+    if (done && !failure && checks_memory && (done = error_file_make(&errors, error)))
+        run.error_file = errors.text;
     if (done && !failure) {
         done = (!command_check_preload(options->words[0], file.text)
                 || preload_export(&preload, error))
@@ -81,6 +85,8 @@ bool run_with_tools(const struct run_options *options, int *status, struct error
         preload_clean_up(&preload);
         if (done && options->profile)
             finish_profile(&folder, *status);
+        if (run.error_file)
+            error_file_judge(&errors, status);
     }
     trace_folder_close(&folder);
     return done;

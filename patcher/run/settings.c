@@ -105,7 +105,7 @@ static bool append_value(struct buffer *out, enum setting setting, const char *v
         return false;
     if (window.kind == WINDOW_FILE) {
         buffer_puts(out, "file:");
-        output_name_anchor(out, window.name);
+        window_anchor_file(out, &window);
     } else if (kind == VALUE_INPUT_FILE)
         input_name_anchor(out, value);
     else if (kind == VALUE_INPUT_FOLDER || kind == VALUE_OUTPUT_FOLDER
@@ -128,7 +128,8 @@ static bool export_setting(enum setting setting, const char *value, const struct
     return done;
 }
 
-bool settings_export(const struct run_options *options, const char *trace, struct error *error)
+bool settings_export(const struct run_options *options, const char *trace, bool *checks_memory,
+                     struct error *error)
 {
     struct settings settings = merge_with_environment(&options->settings);
     struct settings accepted = {0};
@@ -146,6 +147,9 @@ bool settings_export(const struct run_options *options, const char *trace, struc
             return false;
         accepted.values[setting] = value;
     }
+    *checks_memory = settings_check_memory(&settings);
+    if (settings_text(&settings, SETTING_MEMCHECK) && !pytorch_has_backend())
+        setenv(PYTORCH_NO_CACHE, "1", false);
     if (settings_flag(&settings, SETTING_DISABLE))
         message("%s is set, so no call will be seen", setting_name(SETTING_DISABLE));
     return true;

@@ -30,6 +30,11 @@ enum trait {
     TRAIT_COOPERATIVE = 1 << 14,
     TRAIT_OF_GRAPH = 1 << 15, /* it builds, changes or runs a graph */
     TRAIT_OF_EVENT = 1 << 16,
+
+    TRAIT_LOCATES = 1 << 17,        /* it tells where the allocation at an address lies */
+    TRAIT_OF_IPC_MEMORY = 1 << 18,  /* it gives, opens or closes a handle for another process */
+    TRAIT_OPENS_TO_PEERS = 1 << 19, /* other devices may reach memory from then on */
+    TRAIT_BINDS_TEXTURE = 1 << 20,
 };
 
 #define TRAITS_OUTSIDE (TRAIT_OUTSIDE_PROCESS | TRAIT_OUTSIDE_GRAPHICS | TRAIT_OUTSIDE_DEVICE)

@@ -173,17 +173,16 @@ char *write_utf8(char *to, uint32_t character)
     return to;
 }
 
-void text_shell_word(struct buffer *out, const char *path)
+void text_shell_argument(struct buffer *out, const char *word)
 {
-    bool is_plain = *path != '\0';
+    bool is_plain = *word != '\0';
     bool is_printable = true;
-    for (const char *at = path; *at; at += is_printable ? text_printable_length(at) : 1) {
+    for (const char *at = word; *at; at += is_printable ? text_printable_length(at) : 1) {
         is_plain &= text_is_in_name(*at) || strchr("./-+,:@%", *at);
         is_printable &= text_printable_length(at) > 0;
     }
-    buffer_puts(out, *path == '-' ? "./" : "");
     buffer_puts(out, is_plain ? "" : is_printable ? "'" : "$'");
-    for (const char *at = path; *at; at++) {
+    for (const char *at = word; *at; at++) {
         if (is_printable && *at == '\'')
             buffer_puts(out, "'\\''");
         else if (is_printable || text_is_in_name(*at) || strchr("./- ", *at))
@@ -192,6 +191,12 @@ void text_shell_word(struct buffer *out, const char *path)
             buffer_printf(out, "\\x%02x", (unsigned char)*at);
     }
     buffer_puts(out, is_plain ? "" : "'");
+}
+
+void text_shell_word(struct buffer *out, const char *path)
+{
+    buffer_puts(out, *path == '-' ? "./" : "");
+    text_shell_argument(out, path);
 }
 
 void text_decimal(struct buffer *out, uint64_t value)

@@ -34,7 +34,9 @@ void text_escape(struct buffer *out, const char *text);
 /* The same in double quotes, with quotes and backslashes escaped too. */
 void text_quote(struct buffer *out, const char *text);
 
-/* Appends a file's name as one word of a command that a person may paste into a shell. */
+/* Appends one word of a command that a person may paste into a shell. The second is for a file's
+ * name, which must not look like an option. */
+void text_shell_argument(struct buffer *out, const char *word);
 void text_shell_word(struct buffer *out, const char *path);
 
 /* These need no printf. Each writes at most NUMBER_LIMIT bytes and no NUL, and gives the end. */

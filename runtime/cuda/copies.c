@@ -53,6 +53,27 @@ struct copy copy_of_memset(const CUDA_MEMSET_NODE_PARAMS *fill)
     return (struct copy){.to = to, fill->width * fill->elementSize, fill->height, 1};
 }
 
+/* It takes (to, value, count), or (to, pitch, value, width, height). */
+struct copy copy_of_memset_call(const struct cupatch_call *call)
+{
+    bool has_rows = parameter_with(call->function, ROLE_HEIGHT) != NO_PARAMETER;
+    unsigned width = parameter_with(call->function, has_rows ? ROLE_WIDTH : ROLE_SIZE);
+    struct copy_end to = {CU_MEMORYTYPE_DEVICE, number_argument(call, 0),
+                          .pitch = has_rows ? number_argument(call, 1) : 0};
+    uint64_t each = call->function->parameters[width - 1].type->size;
+    return (struct copy){.to = to,
+                         bytes_times(number_argument(call, width), each),
+                         has_rows ? number_argument(call, width + 1) : 1,
+                         1};
+}
+
+uint64_t copy_reach(const struct copy_end *end, uint64_t width, uint64_t row, uint64_t layer)
+{
+    uint64_t rows =
+        bytes_plus(bytes_times(bytes_plus(end->z, layer), end->height), bytes_plus(end->y, row));
+    return bytes_plus(bytes_times(rows, end->pitch), bytes_plus(end->x, width));
+}
+
 /* A copy between peers is laid out as any other. The first versions, with 32-bit
  * addresses, fail. */
 static struct copy copy_of_any_shape(struct field shape)

@@ -26,6 +26,12 @@ struct copy copy_of_shape(const CUDA_MEMCPY3D *shape);
 /* What a memset writes, as a copy with no source. */
 struct copy copy_of_memset(const CUDA_MEMSET_NODE_PARAMS *fill);
 
+/* The same for a call of the driver's. */
+struct copy copy_of_memset_call(const struct cupatch_call *call);
+
+/* From an end's `place` to the end of a row, in a layer. UINT64_MAX if that overflows. */
+uint64_t copy_reach(const struct copy_end *end, uint64_t width, uint64_t row, uint64_t layer);
+
 /* Asks the driver about unified ends. Those that it does not know stay unified. */
 void copy_place_ends(struct copy *copy);
 

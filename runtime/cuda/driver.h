@@ -15,13 +15,13 @@
     X(cuArray3DGetDescriptor_v2) X(cuCtxCreate_v2) X(cuCtxDestroy_v2) X(cuCtxFromGreenCtx)         \
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxGetLimit) X(cuCtxPopCurrent_v2)      \
     X(cuCtxPushCurrent_v2) X(cuCtxRecordEvent) X(cuCtxSetCurrent) X(cuCtxSetLimit)                 \
-    X(cuCtxSynchronize) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName)             \
-    X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRelease_v2) X(cuDevicePrimaryCtxRetain)      \
-    X(cuDeviceTotalMem_v2) X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy_v2)             \
-    X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)                   \
-    X(cuFuncGetAttribute) X(cuFuncGetModule) X(cuFuncGetName) X(cuFuncGetParamCount)               \
-    X(cuFuncGetParamInfo) X(cuFuncLoad) X(cuFuncSetAttribute) X(cuFuncSetCacheConfig)              \
-    X(cuGetErrorName) X(cuGraphAddDependencies) X(cuGraphAddKernelNode)                            \
+    X(cuCtxSynchronize) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount)       \
+    X(cuDeviceGetName) X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRelease_v2)               \
+    X(cuDevicePrimaryCtxRetain) X(cuDeviceTotalMem_v2) X(cuDriverGetVersion) X(cuEventCreate)      \
+    X(cuEventDestroy_v2) X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord)                    \
+    X(cuEventSynchronize) X(cuFuncGetAttribute) X(cuFuncGetModule) X(cuFuncGetName)                \
+    X(cuFuncGetParamCount) X(cuFuncGetParamInfo) X(cuFuncLoad) X(cuFuncSetAttribute)               \
+    X(cuFuncSetCacheConfig) X(cuGetErrorName) X(cuGraphAddDependencies) X(cuGraphAddKernelNode)    \
     X(cuGraphChildGraphNodeGetGraph) X(cuGraphDestroy) X(cuGraphDestroyNode)                       \
     X(cuGraphExecGetFlags) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphGetNodes)                 \
     X(cuGraphKernelNodeGetAttribute) X(cuGraphKernelNodeGetParams)                                 \
@@ -32,17 +32,19 @@
     X(cuKernelGetParamInfo) X(cuLaunchHostFunc) X(cuLaunchKernel) X(cuLaunchKernelEx)              \
     X(cuLibraryGetGlobal) X(cuLibraryGetKernelCount) X(cuLibraryGetManaged) X(cuLibraryGetModule)  \
     X(cuLibraryLoadData) X(cuLibraryUnload) X(cuLinkAddData_v2) X(cuLinkComplete)                  \
-    X(cuLinkCreate_v2) X(cuLinkDestroy) X(cuMemAddressReserve) X(cuMemAlloc_v2) X(cuMemCreate)     \
-    X(cuMemFree_v2) X(cuMemGetInfo_v2) X(cuMemHostAlloc) X(cuMemHostGetDevicePointer_v2)           \
-    X(cuMemHostRegister_v2) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) X(cuMemUnmap)            \
-    X(cuMemcpy3DAsync_v2) X(cuMemcpyDtoDAsync_v2) X(cuMemcpyDtoHAsync_v2) X(cuMemcpyHtoDAsync_v2)  \
-    X(cuMemsetD2D16Async) X(cuMemsetD2D32Async) X(cuMemsetD2D8Async) X(cuMemsetD8Async)            \
-    X(cuModuleGetFunction) X(cuModuleGetFunctionCount) X(cuModuleGetGlobal_v2) X(cuModuleLoadData) \
-    X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuPointerGetAttributes) X(cuStreamCreate)            \
-    X(cuStreamDestroy_v2) X(cuStreamGetCaptureInfo_v2) X(cuStreamGetCaptureInfo_v3)                \
-    X(cuStreamGetCtx) X(cuStreamGetFlags) X(cuStreamIsCapturing) X(cuStreamQuery)                  \
-    X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamWriteValue32_v2) X(cuSurfObjectDestroy)  \
-    X(cuTexObjectDestroy) X(cuThreadExchangeStreamCaptureMode)
+    X(cuLinkCreate_v2) X(cuLinkDestroy) X(cuMemAddressFree) X(cuMemAddressReserve)                 \
+    X(cuMemAlloc_v2) X(cuMemCreate) X(cuMemExportToShareableHandle) X(cuMemFree_v2)                \
+    X(cuMemGetAllocationGranularity) X(cuMemGetInfo_v2) X(cuMemHostAlloc)                          \
+    X(cuMemHostGetDevicePointer_v2) X(cuMemHostRegister_v2) X(cuMemImportFromShareableHandle)      \
+    X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) X(cuMemUnmap) X(cuMemcpy3DAsync_v2)              \
+    X(cuMemcpyDtoDAsync_v2) X(cuMemcpyDtoHAsync_v2) X(cuMemcpyHtoDAsync_v2) X(cuMemsetD2D16Async)  \
+    X(cuMemsetD2D32Async) X(cuMemsetD2D8Async) X(cuMemsetD8Async) X(cuModuleGetFunction)           \
+    X(cuModuleGetFunctionCount) X(cuModuleGetGlobal_v2) X(cuModuleLoadData) X(cuModuleLoadDataEx)  \
+    X(cuModuleUnload) X(cuPointerGetAttributes) X(cuStreamCreate) X(cuStreamDestroy_v2)            \
+    X(cuStreamGetCaptureInfo_v2) X(cuStreamGetCaptureInfo_v3) X(cuStreamGetCtx)                    \
+    X(cuStreamGetFlags) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)             \
+    X(cuStreamWaitEvent) X(cuStreamWriteValue32_v2) X(cuStreamWriteValue64_v2)                     \
+    X(cuSurfObjectDestroy) X(cuTexObjectDestroy) X(cuThreadExchangeStreamCaptureMode)
 /* clang-format on */
 
 /* One that the driver lacks answers CUDA_ERROR_NOT_SUPPORTED. */

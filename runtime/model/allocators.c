@@ -136,6 +136,23 @@ static bool is_captured(const struct cupatch_call *call)
         && stream_state(stream_argument(call)) == STREAM_CAPTURES;
 }
 
+static struct allocation allocation_wanted(const struct request *request)
+{
+    return (struct allocation){
+        .space = request->space,
+        .kind = request->kind,
+        .bytes = request->bytes,
+        .device = request->device,
+        .context = request->context,
+    };
+}
+
+static void offer(struct cupatch_call *call, const struct request *request)
+{
+    struct allocation wanted = allocation_wanted(request);
+    RAISE(allocating, call, &wanted);
+}
+
 void memory_allocating(struct cupatch_call *call)
 {
     struct request *request = (struct request *)call->scratch;
@@ -145,6 +162,8 @@ void memory_allocating(struct cupatch_call *call)
         memory_report_failure(request->device, request->bytes, true);
         clear_allocation(call);
         cupatch_skip(call, CUDA_ERROR_OUT_OF_MEMORY);
+    } else if (checks_are_on && request->reserved) {
+        offer(call, request);
     }
 }
 
@@ -160,21 +179,19 @@ void memory_allocated(struct cupatch_call *call)
         return;
     }
     bool registers = meaning_of(call->function) == MEANING_REGISTERS_HOST;
-    struct allocation wanted = {
-        .space = request->space,
-        .kind = request->kind,
-        .start = registers ? number_argument(call, 0) : field_number(output_field(call, 0)),
-        .bytes = is_pitched(call) ? pitched_bytes(call, field_number(output_field(call, 1)))
-                                  : request->bytes,
-        .device = request->device,
-        .context = request->context,
-    };
+    struct allocation wanted = allocation_wanted(request);
+    wanted.start = registers ? number_argument(call, 0) : field_number(output_field(call, 0));
+    if (is_pitched(call))
+        wanted.bytes = pitched_bytes(call, field_number(output_field(call, 1)));
     allocation_add(&wanted, request->bytes);
 }
 
 void memory_freeing(struct cupatch_call *call)
 {
-    call->scratch[0] = is_captured(call) ? 0 : objects_mark();
+    bool captured = is_captured(call);
+    call->scratch[0] = captured ? 0 : objects_mark();
+    if (!captured && meaning_of(call->function) == MEANING_FREES)
+        RAISE(freeing, call);
 }
 
 void memory_freed(struct cupatch_call *call)

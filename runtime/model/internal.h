@@ -132,6 +132,11 @@ void graph_memory_settle(struct graph *graph, bool launched);
 
 bool work_observe(void);
 
+/* ---- checks.c and mailboxes.c ---- */
+
+void checks_summarize(struct summary *summary);
+void checks_after_fork(void), mailboxes_after_fork(void), mailboxes_call_left(void);
+
 /* ---- node_stacks.c ---- */
 
 bool node_stacks_observe(void);

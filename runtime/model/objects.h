@@ -29,6 +29,7 @@ enum tool_id {
     TOOL_SWAP,
     TOOL_DEVICE_HEAP,
     TOOL_DEVICE_MALLOC,
+    TOOL_MEMCHECK,
     TOOL_WATCH,
     TOOL_GPU_TIME,
     TOOL_RECORD,
@@ -107,6 +108,7 @@ struct stream {
     struct cuda_object object;
     struct context *context;
     atomic_bool began_capture;
+    atomic_bool is_past_asking; /* idle.c must not ask the driver about it again */
 };
 
 /* Each gives NULL if there is none. */

@@ -153,6 +153,7 @@ static void after_fork(void)
     streams_after_fork();
     kernels_after_fork();
     memory_after_fork();
+    checks_after_fork();
     tools_after_fork();
 }
 

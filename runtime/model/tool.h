@@ -6,6 +6,7 @@
 #define CUPATCH_MODEL_TOOL_H
 
 #include "cuda/linker.h"
+#include "model/checks.h"
 #include "model/nvtx.h"
 #include "model/work.h"
 #include "settings/settings.h"
@@ -115,6 +116,18 @@ struct tool {
     void (*block_changed)(const struct block_change *change);
     /* Each of a batch or graph. It is `pageable` if it is between the device and such memory. */
     void (*copied)(enum copy_direction direction, uint64_t bytes, bool pageable);
+
+    /* Each may answer the call in the driver's place, and the model then counts it as usual.
+     * `wanted` has no start. Calls that are captured are not told. */
+    void (*allocating)(struct cupatch_call *call, const struct allocation *wanted);
+    void (*freeing)(struct cupatch_call *call);
+
+    /* Checks of memory, as model/checks.h has them. The first gives false if it has no kernel. */
+    bool (*check_of)(struct context *context, struct check_kernel *kernel);
+    void (*launch_given)(const struct given_launch *launch); /* before it is sent */
+    void (*faulted)(int status, const struct given_launch *suspects, size_t count);
+    void (*fault_met)(int status);
+    void (*error_found)(const struct memory_error *error);
 
     /* On the thread that called NVTX, which may be inside a CUDA call or a host callback. */
     void (*annotated)(const struct annotation *annotation);

@@ -93,6 +93,7 @@ static void stop_at_exit(void)
 static void call_left(const struct cupatch_call *call)
 {
     streams_call_left();
+    mailboxes_call_left();
     for (enum tool_id id = 0; id < TOOL_COUNT; id++) {
         if (started >> id & 1 && known[id]->call_left)
             known[id]->call_left(call);
@@ -111,6 +112,7 @@ void tools_after_fork(void)
 
 void tools_summarize(struct summary *summary)
 {
+    checks_summarize(summary);
     for (enum tool_id id = 0; id < TOOL_COUNT; id++) {
         if (started >> id & 1 && known[id]->summary)
             known[id]->summary(summary);

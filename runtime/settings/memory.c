@@ -37,17 +37,46 @@ bool device_heap_parse(const char *text, uint64_t *bytes, struct error *error)
         || error_set(error, "too small for a heap; write a size with its unit, such as 256M");
 }
 
+bool memcheck_parse(const char *text, enum guarded_side *side, struct error *error)
+{
+    bool on = false;
+    *side = text && text_is_word(text, "before") ? GUARD_START : GUARD_NONE;
+    if (!text || *side == GUARD_START)
+        return true;
+    bool is_flag = text_parse_flag(text, &on);
+    *side = on ? GUARD_END : GUARD_NONE;
+    return is_flag || error_set(error, "use 1, before or 0");
+}
+
+bool memcheck_align_parse(const char *text, uint64_t *bytes, struct error *error)
+{
+    *bytes = 256;
+    return !text
+        || (text_parse_size(text, bytes) && *bytes >= 16 && *bytes <= 512
+            && (*bytes & (*bytes - 1)) == 0)
+        || error_set(error, "use 16, 32, 64, 128, 256 or 512");
+}
+
+bool settings_check_memory(const struct settings *settings)
+{
+    const char *allocator = settings_text(settings, SETTING_DEVICE_MALLOC);
+    return settings_text(settings, SETTING_MEMCHECK)
+        || (allocator && device_allocator_of(allocator) == ALLOCATOR_CHECK);
+}
+
 enum device_allocator device_allocator_of(const char *text)
 {
     if (text_is_word(text, "stats"))
         return ALLOCATOR_STATS;
     if (text_is_word(text, "pool"))
         return ALLOCATOR_POOL;
+    if (text_is_word(text, "check"))
+        return ALLOCATOR_CHECK;
     return value_is_none(text) ? ALLOCATOR_OFF : ALLOCATOR_FILE;
 }
 
 bool device_allocator_check(const char *text, struct error *error)
 {
     return device_allocator_of(text) != ALLOCATOR_FILE || strpbrk(text, "./")
-        || error_set(error, "write stats, pool, or the name of a .cu, .ptx or .cubin file");
+        || error_set(error, "write stats, pool, check, or the name of a .cu, .ptx or .cubin file");
 }

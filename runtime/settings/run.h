@@ -20,9 +20,16 @@
 #define ASAN_OPTION "verify_asan_link_order"
 #define ASAN_ANY_ORDER ASAN_OPTION "=0"
 
+/* With it, PyTorch asks CUDA for each tensor. */
+#define PYTORCH_NO_CACHE "PYTORCH_NO_CUDA_MEMORY_CACHING"
+
+/* Whether the environment names another allocator than PyTorch's own. */
+bool pytorch_has_backend(void);
+
 struct run_identity {
     pid_t parent; /* of the run's command */
     struct timespec start;
+    const char *error_file; /* gets a byte for each memory error; NULL unless memory is checked */
 };
 
 /* Appends the variable's value. */
@@ -33,6 +40,9 @@ void run_join(void);
 
 /* NULL if this process is part of no run. A privileged one never is. */
 const struct run_identity *run_joined(void);
+
+/* Tells the run, if there is one, of a memory error. */
+void run_note_error(void);
 
 /* The hooks library's place in a value of LD_PRELOAD, and its length; or NULL. */
 const char *run_find_preloaded(const char *list, size_t *length);

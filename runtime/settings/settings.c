@@ -61,6 +61,16 @@ static bool check_device_heap(const char *value, struct error *error)
     return device_heap_parse(value, &(uint64_t){0}, error);
 }
 
+static bool check_memcheck(const char *value, struct error *error)
+{
+    return memcheck_parse(value, &(enum guarded_side){0}, error);
+}
+
+static bool check_memcheck_align(const char *value, struct error *error)
+{
+    return memcheck_align_parse(value, &(uint64_t){0}, error);
+}
+
 static bool check_debug_info(const char *value, struct error *error)
 {
     return text_is_word(value, "lines") || text_is_word(value, "full")
@@ -111,7 +121,7 @@ static const struct {
     [SETTING_DEVICE_HEAP] = {PREFIX "DEVICE_HEAP", check_device_heap,
                              "the size of the heap of kernels' malloc: 1G", VALUE_KEYWORD},
     [SETTING_DEVICE_MALLOC] = {PREFIX "DEVICE_MALLOC", device_allocator_check,
-                               "stats, pool, or a file that wraps kernels' malloc",
+                               "stats, pool, check, or a file that wraps kernels' malloc",
                                VALUE_INPUT_FILE},
     [SETTING_DISABLE] = {PREFIX "DISABLE", check_flag, "1: pass everything through", VALUE_PLAIN},
     [SETTING_FAIL] = {PREFIX "FAIL", fail_rules_check, "make calls fail: cudaMalloc:when=3",
@@ -123,6 +133,11 @@ static const struct {
     [SETTING_HOOKS] = {PREFIX "HOOKS", NULL, "hook libraries, separated by ':'", VALUE_LIBRARIES},
     [SETTING_LOG] = {PREFIX "LOG", output_name_check, "stderr or a file: a line per call",
                      VALUE_OUTPUT},
+    [SETTING_MEMCHECK] = {PREFIX "MEMCHECK", check_memcheck,
+                          "1 or before: guard the end, or the start, of device memory",
+                          VALUE_KEYWORD},
+    [SETTING_MEMCHECK_ALIGN] = {PREFIX "MEMCHECK_ALIGN", check_memcheck_align,
+                                "16 to 512: the alignment of guarded memory", VALUE_PLAIN},
     [SETTING_MEMORY_LIMIT] = {PREFIX "MEMORY_LIMIT", check_memory_limit,
                               "a cap on each device's memory: 4G", VALUE_PLAIN},
     [SETTING_RECORD] = {PREFIX "RECORD", check_recording, "a file: a recording for cupatch replay",
@@ -290,6 +305,8 @@ bool setting_check_use(const struct settings *settings, enum setting setting, st
     if (setting == SETTING_RECORD_UNREACHED && !settings_text(settings, SETTING_RECORD_WINDOW)
         && settings_flag(settings, setting))
         lacking = PREFIX "RECORD_WINDOW";
+    if (setting == SETTING_MEMCHECK_ALIGN && value && !settings_text(settings, SETTING_MEMCHECK))
+        lacking = PREFIX "MEMCHECK";
     if (setting == SETTING_FILTER && !counts && value && !settings_text(settings, SETTING_LOG))
         lacking = PREFIX "LOG, " PREFIX "STATS or " PREFIX "TRACE";
     return !lacking

@@ -16,6 +16,8 @@ enum setting {
     SETTING_GPU_TIME,
     SETTING_HOOKS,
     SETTING_LOG,
+    SETTING_MEMCHECK,
+    SETTING_MEMCHECK_ALIGN,
     SETTING_MEMORY_LIMIT,
     SETTING_RECORD,
     SETTING_RECORD_UNREACHED,
@@ -120,6 +122,9 @@ struct window_rule {
 
 bool window_parse(const char *text, struct window_rule *rule, struct error *error);
 
+/* As output_name_anchor, for the rule's file. */
+void window_anchor_file(struct buffer *pattern, const struct window_rule *rule);
+
 /* "none", or a word for "off". */
 static inline bool value_is_none(const char *text)
 {
@@ -162,13 +167,26 @@ void output_name_expand(struct buffer *out, const char *pattern);
 bool setting_check_paths(const struct settings *accepted, enum setting setting, const char *value,
                          struct error *error);
 
-/* memory.c: the values of CUPATCH_MEMORY_LIMIT, CUPATCH_DEVICE_HEAP and CUPATCH_DEVICE_MALLOC. */
+/* memory.c: the values of the settings about device memory. */
 
 #define MEMORY_LIMIT_NONE UINT64_MAX
 
 /* Each reads a size. A word for "off" gives MEMORY_LIMIT_NONE for the limit, and 0 for the heap. */
 bool memory_limit_parse(const char *text, uint64_t *bytes, struct error *error);
 bool device_heap_parse(const char *text, uint64_t *bytes, struct error *error);
+
+enum guarded_side {
+    GUARD_NONE,
+    GUARD_END,
+    GUARD_START,
+};
+
+/* Each takes NULL for a setting that is not given. */
+bool memcheck_parse(const char *text, enum guarded_side *side, struct error *error);
+bool memcheck_align_parse(const char *text, uint64_t *bytes, struct error *error);
+
+/* Whether CUPATCH_MEMCHECK is on, or CUPATCH_DEVICE_MALLOC is `check`. */
+bool settings_check_memory(const struct settings *settings);
 
 enum device_allocator device_allocator_of(const char *text);
 bool device_allocator_check(const char *text, struct error *error);

@@ -95,3 +95,11 @@ bool window_parse(const char *text, struct window_rule *rule, struct error *erro
     return take_span(rest, rule) ? check_span(rule, error)
                                  : error_set(error, "write it as launch:5000-5100");
 }
+
+void window_anchor_file(struct buffer *pattern, const struct window_rule *rule)
+{
+    struct buffer name = {0};
+    buffer_append(&name, rule->name, rule->name_length);
+    output_name_anchor(pattern, buffer_text(&name));
+    buffer_free(&name);
+}

@@ -54,7 +54,9 @@ void device_malloc_add(struct device_malloc_totals *sum, const struct device_mal
 
 static const char *name_of(const struct device_malloc_totals *totals)
 {
-    return totals->allocator == ALLOCATOR_POOL ? "pool" : "stats";
+    return totals->allocator == ALLOCATOR_CHECK ? "check"
+         : totals->allocator == ALLOCATOR_POOL  ? "pool"
+                                                : "stats";
 }
 
 void device_malloc_print_table(struct buffer *out, const struct device_malloc_totals *totals)

@@ -138,6 +138,7 @@ void summary_print_table(struct buffer *out, const struct summary *summary)
     print_gpu_table(out, summary);
     memory_totals_print_table(out, &summary->memory);
     device_malloc_print_table(out, &summary->device_malloc);
+    memcheck_print_table(out, &summary->memcheck, SIZE_MAX);
 }
 
 static void print_gpu_members(struct json *json, const struct summary_row *row)
@@ -179,6 +180,7 @@ void summary_print_json(struct json *json, const struct summary *summary)
     json_close_object(json);
     memory_totals_print_json(json, &summary->memory);
     device_malloc_print_json(json, &summary->device_malloc);
+    memcheck_print_json(json, &summary->memcheck);
 }
 
 static void free_values(struct map *map)
@@ -195,4 +197,6 @@ void summary_free(struct summary *summary)
     free_values(&summary->kernels);
     free_values(&summary->names);
     array_free(&summary->memory.leaks);
+    array_free(&summary->memcheck.errors);
+    array_free(&summary->memcheck.heap_leaks);
 }

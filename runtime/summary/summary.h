@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/map.h"
 #include "stacks/places.h"
+#include "summary/error_kinds.h"
 
 /* holders.c: which lines of the source hold device memory. */
 
@@ -99,12 +100,13 @@ void memory_totals_print_table(struct buffer *out, const struct memory_totals *t
 /* Writes "memory", "leaks" and "copies" into an open object. */
 void memory_totals_print_json(struct json *json, const struct memory_totals *totals);
 
-/* device_malloc.c: the totals that the `stats` and `pool` allocators report. */
+/* device_malloc.c: the totals that the built-in allocators report. */
 
 enum device_allocator {
     ALLOCATOR_OFF,
     ALLOCATOR_STATS,
     ALLOCATOR_POOL,
+    ALLOCATOR_CHECK,
     ALLOCATOR_FILE,
 };
 
@@ -133,6 +135,59 @@ void device_malloc_print_table(struct buffer *out, const struct device_malloc_to
 /* Writes "device_malloc" into an open object. */
 void device_malloc_print_json(struct json *json, const struct device_malloc_totals *totals);
 
+/* memcheck.c: what the checks of memory have found. */
+
+struct memory_error {
+    enum memory_error_kind kind;
+    const char *kernel;        /* NULL if it was a call, or is not known */
+    const struct stack *stack; /* of the launch or the call */
+    uint64_t bytes;            /* of the block; 0 if that is not known */
+};
+
+/* What became of the program's allocations. Traces store these numbers. */
+enum placement {
+    PLACED_GUARDED,
+    PLACED_SHARED,
+    PLACED_UNGUARDED,
+    PLACEMENTS,
+};
+
+struct heap_leak {
+    const char *kernel; /* or NULL */
+    const struct place *place;
+    uint64_t blocks, bytes;
+};
+
+struct memcheck_totals {
+    bool is_on;
+    uint64_t placed[PLACEMENTS];
+    struct ARRAY(struct listed_error {
+        enum memory_error_kind kind;
+        const char *kernel;
+        const struct place *place;
+        uint64_t bytes;
+    }) errors;
+    struct heap_leaks ARRAY(struct heap_leak) heap_leaks;
+};
+
+struct summary;
+
+/* "use after free". */
+const char *memory_error_words(enum memory_error_kind kind);
+
+/* Both copy what they keep. */
+void memcheck_add_error(struct summary *summary, const struct memory_error *error);
+void memcheck_add(struct summary *sum, const struct memcheck_totals *more);
+
+/* "2 errors; of 12 allocations, ...", with no end of line. */
+void memcheck_describe(struct buffer *out, size_t errors, const uint64_t placed[PLACEMENTS]);
+
+/* It lists the first few errors. */
+void memcheck_print_table(struct buffer *out, const struct memcheck_totals *totals, size_t most);
+
+/* Writes "memcheck" into an open object. */
+void memcheck_print_json(struct json *json, const struct memcheck_totals *totals);
+
 /* summary.c: a row for each function and kernel, beside the totals above. Start from {0}. */
 
 /* The name under which launches of a kernel with no known name are counted. */
@@ -155,6 +210,7 @@ struct summary {
     struct map kernels;
     struct memory_totals memory;
     struct device_malloc_totals device_malloc;
+    struct memcheck_totals memcheck;
     struct summary_row spare; /* takes what there is no memory for */
 };
 

@@ -275,11 +275,12 @@ def test_a_rule_that_makes_no_sense_is_refused_before_the_job_starts(window, cau
     assert (cause in done.stderr, done.stdout) == (True, "")
 
 
-def test_run_takes_a_window_whose_file_stays_where_it_was_named(job):
+@pytest.mark.parametrize("window", ["file:now", "file:'now'"])
+def test_run_takes_a_window_whose_file_stays_where_it_was_named(job, window):
     (job.folder / "elsewhere").mkdir()
     (job.folder / "now").touch()
     command = f"cd elsewhere && exec {shlex.quote(str(faulting_program('windowed')))} steps"
-    run_in(job.folder, "--record", "run.rec", "--window", "file:now", "sh", "-c", command)
+    run_in(job.folder, "--record", "run.rec", "--window", window, "sh", "-c", command)
     assert job.replay()["launches"] == 5
 
 

@@ -130,7 +130,7 @@ static uint32_t lanes_with(uint32_t lanes, const uint64_t *values, uint64_t valu
 #define store64 store8
 
 #define DEFINE_UPDATE(name, type, result, ...)                                                     \
-    static type name(type word[static 1], __VA_ARGS__)                                             \
+    static inline type name(type word[static 1], __VA_ARGS__)                                      \
     {                                                                                              \
         maybe_pass();                                                                              \
         type old = *word;                                                                          \
@@ -142,6 +142,7 @@ DEFINE_UPDATE(add32, uint32_t, old + value, uint32_t value)
 DEFINE_UPDATE(add64, uint64_t, old + value, uint64_t value)
 DEFINE_UPDATE(or64, uint64_t, old | value, uint64_t value)
 DEFINE_UPDATE(and64, uint64_t, value &old, uint64_t value)
+DEFINE_UPDATE(exchange64, uint64_t, value, uint64_t value)
 DEFINE_UPDATE(raise64, uint64_t, old > value ? old : value, uint64_t value)
 DEFINE_UPDATE(swap_if32, uint32_t, old == expected ? value : old, uint32_t expected, uint32_t value)
 DEFINE_UPDATE(swap_if64, uint64_t, old == expected ? value : old, uint64_t expected, uint64_t value)

@@ -80,6 +80,7 @@ void spread_add(struct spread *spread, const struct summary *process, const char
     add_rows(spread, &process->calls, false);
     add_rows(spread, &process->kernels, true);
     memory_totals_add(&spread->total.memory, &process->memory);
+    memcheck_add(&spread->total, &process->memcheck);
     widen(&spread->peak, highest_peak(process), spread->labels.count);
     lines_add(&spread->labels, "%s", label);
 }

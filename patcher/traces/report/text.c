@@ -167,6 +167,7 @@ static void print_overview(struct report_text *text, size_t rows)
     print_notes(text);
     print_gaps(text, fewer);
     print_suspects(text, rows);
+    memcheck_print_table(text->out, &text->job->spread.total.memcheck, rows);
     print_findings(text, rows);
 }
 

@@ -67,6 +67,9 @@ struct trace_names {
     struct ARRAY(struct cupatch_type *) types;
     struct ARRAY(struct trace_function *) functions;
     struct stack_reader stacks;
+    struct ARRAY(struct memory_error) errors;
+    uint64_t placed[PLACEMENTS];
+    bool has_placements;
     struct map interned;
     struct map demangled; /* by interned text */
 };

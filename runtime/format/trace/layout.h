@@ -100,12 +100,23 @@ enum trace_definition_kind {
     TRACE_DEFINE_TEXT = 1, /* ends with a NUL */
     TRACE_DEFINE_TYPE,
     TRACE_DEFINE_FUNCTION,
-    TRACE_DEFINE_STACK_ENTRY, /* of format/stack_entries.h, which numbers them */
+    TRACE_DEFINE_STACK_ENTRY,  /* of format/stack_entries.h, which numbers them */
+    TRACE_DEFINE_MEMORY_ERROR, /* nothing refers to these two; as definitions, no limit drops them
+                                */
+    TRACE_DEFINE_PLACEMENTS,   /* a 64-bit count for each enum placement */
+    TRACE_DEFINITION_KINDS,
 };
 
 struct trace_definition {
     uint32_t kind;
     uint32_t size; /* of what follows */
+};
+
+struct trace_error_definition {
+    uint32_t kind; /* enum memory_error_kind */
+    uint32_t kernel;
+    uint32_t stack;
+    uint64_t bytes;
 };
 
 /* These mirror the descriptions of <cupatch/abi.h>. Members follow a type or a function. */

@@ -122,6 +122,25 @@ static bool define_stack_entry(struct trace_names *names, struct definition_byte
     return stack_reader_add(&names->stacks, it.bytes, it.size);
 }
 
+static bool define_memory_error(struct trace_names *names, struct definition_bytes it)
+{
+    const struct trace_error_definition *stored = (const void *)it.bytes;
+    if (it.size < sizeof *stored || stored->kind >= MEMORY_ERROR_KINDS)
+        return false;
+    struct memory_error error = {stored->kind, .bytes = stored->bytes};
+    return trace_named(&names->texts, stored->kernel, &error.kernel)
+        && stack_reader_find(&names->stacks, stored->stack, &error.stack)
+        && array_push(&names->errors, error);
+}
+
+static bool define_placements(struct trace_names *names, struct definition_bytes it)
+{
+    names->has_placements = it.size >= sizeof names->placed;
+    if (names->has_placements)
+        memcpy(names->placed, it.bytes, sizeof names->placed);
+    return names->has_placements;
+}
+
 /* The last definition may be incomplete, and then nothing refers to it. */
 static bool define_all(struct trace_names *names, const struct buffer *stream)
 {
@@ -130,6 +149,8 @@ static bool define_all(struct trace_names *names, const struct buffer *stream)
         [TRACE_DEFINE_TYPE] = define_type,
         [TRACE_DEFINE_FUNCTION] = define_function,
         [TRACE_DEFINE_STACK_ENTRY] = define_stack_entry,
+        [TRACE_DEFINE_MEMORY_ERROR] = define_memory_error,
+        [TRACE_DEFINE_PLACEMENTS] = define_placements,
     };
     for (size_t at = 0; stream->size - at >= sizeof(struct trace_definition);) {
         const struct trace_definition *head = (const void *)(stream->data + at);
@@ -150,7 +171,7 @@ static size_t end_of(const struct buffer *stream, size_t at)
 {
     const struct trace_definition *head = (const void *)(stream->data + at);
     bool whole = stream->size - at >= sizeof *head && head->size <= stream->size - at - sizeof *head
-              && head->kind >= TRACE_DEFINE_TEXT && head->kind <= TRACE_DEFINE_STACK_ENTRY;
+              && head->kind >= TRACE_DEFINE_TEXT && head->kind < TRACE_DEFINITION_KINDS;
     return whole ? at + sizeof *head + head->size : 0;
 }
 
@@ -240,6 +261,7 @@ void trace_names_free(struct trace_names *names)
     array_free(&names->types);
     array_free(&names->functions);
     array_free(&names->texts);
+    array_free(&names->errors);
     void *text = NULL;
     for (size_t cursor = 0; (text = map_next(&names->interned, &cursor, NULL));)
         free(text);

@@ -135,4 +135,9 @@ void trace_sums_add_to(const struct trace_sums *sums, const struct trace_file *f
 {
     add_calls(sums, file, names, summary);
     add_kernels(sums, names, summary);
+    ARRAY_EACH (error, &names->errors)
+        memcheck_add_error(summary, error);
+    summary->memcheck.is_on |= names->has_placements;
+    for (enum placement each = 0; each < PLACEMENTS; each++)
+        summary->memcheck.placed[each] += names->placed[each];
 }

@@ -29,9 +29,10 @@ static uint64_t pool_size(uint64_t heap)
 {
     size_t spare = 0;
     size_t total = 0;
-    if (source_allocator() != ALLOCATOR_POOL || cuda.cuMemGetInfo_v2(&spare, &total) != 0)
+    if (source_allocator() == ALLOCATOR_STATS || cuda.cuMemGetInfo_v2(&spare, &total) != 0)
         return 0;
     uint64_t wanted = tool_runs(TOOL_DEVICE_HEAP) || heap > DEFAULT_POOL ? heap : DEFAULT_POOL;
+    wanted *= source_allocator() == ALLOCATOR_CHECK ? 2 : 1; /* for edges and freed blocks */
     uint64_t share = heap < spare / 4 * 3 ? (spare - heap) / 2 : spare / 8;
     return least(least(wanted, share), LARGEST_POOL);
 }
@@ -50,16 +51,30 @@ static bool provide_last_words(struct builtin *builtin, struct error *error)
     return true;
 }
 
+static bool provide_sweep(struct builtin *builtin, void *module, struct error *error)
+{
+    if (source_allocator() != ALLOCATOR_CHECK || builtin->mailbox)
+        return true;
+    if (!driver_did(cuda.cuModuleGetFunction(&builtin->sweep, module, CHECK_KERNEL_PREFIX "heap"),
+                    "load its sweep", error)
+        || !(builtin->mailbox = mailbox_open(heap_error_tell, error)))
+        return false;
+    builtin->allocator.checks.mailbox = (struct check_report *)builtin->mailbox->device_address;
+    return true;
+}
+
 static bool provide_memory(struct allocator *allocator, uint64_t heap, void *stream,
                            struct error *error)
 {
     uint32_t pages = (uint32_t)(pool_size(heap) / PAGE_BYTES);
     uint64_t tracked = least(heap, LARGEST_TRACKED_HEAP);
-    uint64_t size = allocator_lay_out(&(struct allocator){0}, 0, pages, tracked);
+    __typeof__(&allocator_lay_out) lay_out =
+        source_allocator() == ALLOCATOR_CHECK ? checked_allocator_lay_out : allocator_lay_out;
+    uint64_t size = lay_out(&(struct allocator){0}, 0, pages, tracked);
     uint64_t start = 0;
     if (!driver_did(cuda.cuMemAlloc_v2(&start, size), "allocate its memory", error))
         return false;
-    allocator_lay_out(allocator, start, pages, tracked);
+    lay_out(allocator, start, pages, tracked);
     uint64_t books = (uintptr_t)allocator->pool.books;
     return driver_did(cuda.cuMemsetD8Async(books, 0, start + size - books, stream),
                       "clear its memory", error);
@@ -78,6 +93,7 @@ bool builtin_provide(struct builtin *builtin, void *module, void *stream, struct
 
     uint64_t variable = 0;
     bool done = (builtin->last_words || provide_last_words(builtin, error))
+             && provide_sweep(builtin, module, error)
              && driver_did(cuda.cuModuleGetGlobal_v2(&variable, NULL, module, "cupatch_allocator"),
                            "find its state", error)
              && provide_memory(allocator, heap, stream, error)

@@ -1,9 +1,9 @@
-# Compiles the built-in allocator. nvcc marks its PTX with its own version, which an older driver
+# Compiles a built-in allocator. nvcc marks its PTX with its own version, which an older driver
 # refuses, although the code uses nothing newer than PTX 6.3 and sm_70. So the marks are lowered;
 # a test has ptxas confirm them.
 execute_process(
   COMMAND ${NVCC} -ptx -rdc=true -allow-unsupported-compiler -Wno-deprecated-gpu-targets
-          -arch=compute_75 device/builtin.cu -o ${OUTPUT}.new
+          -arch=compute_75 -I ../.. ${SOURCE} -o ${OUTPUT}.new
   RESULT_VARIABLE status)
 if(NOT status EQUAL 0)
   message(FATAL_ERROR "${NVCC} failed. To build without the device allocator: -DCUPATCH_NVCC=OFF")

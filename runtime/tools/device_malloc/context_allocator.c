@@ -137,17 +137,29 @@ bool context_allocator_connect(struct context_allocator *allocator, const struct
     return status == CUDA_ERROR_NO_BINARY_FOR_GPU || driver_did(status, "connect a module", error);
 }
 
+static void tell_leaks(struct context_allocator *allocator, void *stream)
+{
+    mailboxes_collect();
+    if (!allocator->builtin.mailbox || allocator->reported || allocator->totals.leaked_blocks == 0)
+        return;
+    allocator->reported = true;
+    heap_leaks_tell(&allocator->builtin, stream);
+}
+
 void context_allocator_read(struct context_allocator *allocator)
 {
-    if (!allocator->wrapper.addresses[0] || allocator->reported)
+    bool is_file = source_allocator() == ALLOCATOR_FILE;
+    if (!allocator->wrapper.addresses[0] || (is_file && allocator->reported))
         return;
     struct error error;
     void *stream = NULL;
     bool entered = context_enter(allocator->context, &stream, &error);
     enum idleness idleness = entered ? idle_wait(allocator->context) : PERHAPS_IDLE;
-    if (source_allocator() != ALLOCATOR_FILE) {
+    if (!is_file) {
         allocator->totals = builtin_read(&allocator->builtin, entered ? stream : NULL);
         allocator->totals.incomplete |= idleness != IDLE;
+        if (entered && idleness == IDLE)
+            tell_leaks(allocator, stream);
     } else if (idleness == BUSY) {
         message("CUPATCH_DEVICE_MALLOC: a kernel is still running, so no cupatch_report is run");
     } else if (!entered
@@ -155,7 +167,7 @@ void context_allocator_read(struct context_allocator *allocator)
                               "run it", &error)) {
         message("CUPATCH_DEVICE_MALLOC: no cupatch_report: %s", error.text);
     }
-    allocator->reported = source_allocator() == ALLOCATOR_FILE;
+    allocator->reported |= is_file;
     if (entered)
         context_leave(stream);
 }

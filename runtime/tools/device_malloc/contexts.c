@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 
+#define SWEEP_GRID 256
+
 /* In a module's slot. */
 struct rebound_module {
     LIST_ENTRY(rebound_module) link;
@@ -207,6 +209,18 @@ bool contexts_prepare_launch(bool of_one_kernel)
     return settled;
 }
 
+/* A context's record has its wrapper until that ends, so no lock is needed. */
+bool contexts_check_of(struct context *context, struct check_kernel *kernel)
+{
+    if (source_allocator() != ALLOCATOR_CHECK || !contexts_prepare_launch(false))
+        return false;
+    const struct served_context *served = context->object.slots[TOOL_DEVICE_MALLOC];
+    if (!served || !served->allocator.wrapper.addresses[0])
+        return false;
+    *kernel = (struct check_kernel){served->allocator.builtin.sweep, .grid = SWEEP_GRID};
+    return true;
+}
+
 void contexts_note_launch(void)
 {
     launches++;
@@ -285,6 +299,8 @@ void contexts_object_ended(struct cuda_object *object)
     else if (own)
         device_malloc_add(&state.ended, &((struct served_context *)own)->allocator.totals);
     lock_release(&lock);
+    if (own && object->kind == KIND_CONTEXT)
+        mailbox_close(((struct served_context *)own)->allocator.builtin.mailbox);
     free(own);
 }
 

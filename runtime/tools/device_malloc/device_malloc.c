@@ -18,13 +18,16 @@ static struct device_malloc_totals built_in_totals(void)
 static void summarize(struct summary *summary)
 {
     summary->device_malloc = built_in_totals();
+    heap_leaks_summarize(summary);
 }
 
 static void stop(void)
 {
-    if (settings_text(given, SETTING_STATS) || !contexts_have_code())
-        return;
+    mailboxes_collect();
     struct device_malloc_totals totals = built_in_totals();
+    if (settings_text(given, SETTING_STATS) || !contexts_have_code()
+        || (totals.allocator == ALLOCATOR_CHECK && totals.mallocs == 0))
+        return;
     struct buffer text = {0};
     device_malloc_print_table(&text, &totals);
     write_quietly(STDERR_FILENO, text.data, text.size);
@@ -103,11 +106,19 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     given = settings;
     if (device_allocator_of(setting) == ALLOCATOR_OFF)
         return TOOL_OFF;
-    if (settings_text(settings, SETTING_RECORD))
+    if (settings_text(settings, SETTING_RECORD)) {
         error_format(&cause, "a recording cannot hold the wrapper; unset it or CUPATCH_RECORD");
-    else if (source_open(setting, &cause))
+    } else if (source_open(setting, &cause)) {
+        checks_are_on |= source_allocator() == ALLOCATOR_CHECK;
         return TOOL_STARTED;
+    }
     return error_set(error, "CUPATCH_DEVICE_MALLOC=%s: %s", setting, cause.text);
+}
+
+static void after_fork(void)
+{
+    contexts_forget_parent();
+    heap_leaks_after_fork();
 }
 
 const struct tool device_malloc_tool = {
@@ -115,7 +126,7 @@ const struct tool device_malloc_tool = {
     .needs_driver = true,
     .start = start,
     .stop = stop,
-    .after_fork = contexts_forget_parent,
+    .after_fork = after_fork,
     .summary = summarize,
     .stays = true,
     .calls = &calls,
@@ -124,6 +135,7 @@ const struct tool device_malloc_tool = {
     .module_loading = load_rebound_if_needed,
     .ending = contexts_object_ending,
     .ended = contexts_object_ended,
+    .check_of = contexts_check_of,
     .work_kinds = WORK_BIT(LAUNCH) | WORK_BIT(GRAPH),
     .work_begin = work_begin,
     .work_end = work_end,

@@ -7,6 +7,7 @@
 #define CUPATCH_TOOLS_DEVICE_MALLOC_DEVICE_MALLOC_H
 
 #include "cubin/cubin.h"
+#include "model/idle.h"
 #include "model/tool.h"
 #include "tools/device_malloc/device/state.h"
 
@@ -69,13 +70,15 @@ struct rebinding {
 void rebind(struct rebinding *rebinding);
 void rebinding_free(struct rebinding *rebinding);
 
-/* ---- builtin.c: the host's side of `stats` and `pool` in one context, which is current ---- */
+/* ---- builtin.c: the host's side of a built-in allocator in one context, which is current ---- */
 
 /* Start from {0}. What it holds goes away with the context. */
 struct builtin {
     struct allocator allocator;
     uint64_t heap_bytes;
     volatile uint64_t *last_words;
+    struct mailbox *mailbox; /* these two are of `check` */
+    void *sweep;
 };
 
 /*
@@ -91,20 +94,16 @@ struct device_malloc_totals builtin_read(const struct builtin *builtin, void *st
 int device_read(void *to, uint64_t from, size_t size, void *stream);
 int device_write(uint64_t to, const void *from, size_t size, void *stream);
 
-/* ---- idle.c: these are called with the lock of contexts.c ---- */
+/* ---- heap_errors.c: what `check` has found ---- */
 
-enum idleness {
-    IDLE,
-    PERHAPS_IDLE, /* some work cannot be asked about */
-    BUSY,
-};
+void heap_error_tell(const struct check_report *report);
 
-/* Waits a while for the work of all the streams of the current context. */
-enum idleness idle_wait(void *context);
+/* Inside the context: tells of the blocks that are alive, by the kernel that made them. */
+void heap_leaks_tell(const struct builtin *builtin, void *stream);
 
-/* A driver before 12.5 cannot be asked about a whole context, so each stream's end matters. */
-bool idle_needs_streams(void);
-void idle_stream_ending(struct stream *stream);
+/* What has been told so far. */
+void heap_leaks_summarize(struct summary *summary);
+void heap_leaks_after_fork(void);
 
 /* ---- context_allocator.c: the wrapper as one context has it ---- */
 
@@ -125,7 +124,7 @@ struct context_allocator {
     struct loaded_wrapper twin; /* once a module needs it. It uses the wrapper's variables */
     struct builtin builtin;
     struct device_malloc_totals totals; /* as last read */
-    bool reported;                      /* cupatch_report has run */
+    bool reported;                      /* cupatch_report has run, or leaks have been told */
 };
 
 /* Inside the context: loads the wrapper and sets its state up, unless that is done. */
@@ -146,6 +145,9 @@ bool contexts_add_module(struct module *module, uint64_t twin_devices);
 /* Connects modules and contexts, now that the program has had its say on the size of the heap.
  * False if the launch that is about to be sent must fail. */
 bool contexts_prepare_launch(bool of_one_kernel);
+
+/* The sweep of `check`, as model/checks.h asks for it. */
+bool contexts_check_of(struct context *context, struct check_kernel *kernel);
 
 /* After a launch was sent, which the totals lack until they are read again. */
 void contexts_note_launch(void);

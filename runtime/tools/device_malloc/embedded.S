@@ -1,4 +1,4 @@
-/* The PTX in device/, as C strings. The built-in allocator's is empty in a build without nvcc. */
+/* The PTX in device/, as C strings. The built-in allocators' is empty in a build without nvcc. */
 .macro embed name, file
     .globl \name
     .hidden \name
@@ -10,6 +10,7 @@
     .section .rodata
     embed device_anchor_ptx, ANCHOR
     embed device_builtin_ptx, BUILTIN
+    embed device_check_ptx, CHECK
     embed device_detours_ptx, DETOURS
     embed device_runtime_ptx, RUNTIME
 

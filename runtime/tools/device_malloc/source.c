@@ -10,7 +10,7 @@
 #include "format/saved_source/saved_source.h"
 #include "settings/settings.h"
 
-extern const char device_builtin_ptx[];
+extern const char device_builtin_ptx[], device_check_ptx[];
 
 static const char *const required[] = {"__wrap_malloc", "__wrap_free"};
 
@@ -138,8 +138,9 @@ bool source_code(unsigned architecture, enum image_kind *kind, struct buffer *co
         return compile(architecture, kind, code, error);
 
     struct device_code whole = {contents.data, contents.size};
+    const char *own = allocator == ALLOCATOR_CHECK ? device_check_ptx : device_builtin_ptx;
     if (allocator != ALLOCATOR_FILE)
-        whole = (struct device_code){device_builtin_ptx, strlen(device_builtin_ptx)};
+        whole = (struct device_code){own, strlen(own)};
     struct device_image image;
     if (!device_image_choose(whole, architecture, &image, error))
         return false;

@@ -2,6 +2,7 @@
 
 #include "api/table.h"
 #include "base/clock.h"
+#include "cuda/check_kernels.h"
 #include "cuda/mark_kernel.h"
 
 /* About a thousand kernels. One that still runs holds back all in its buffer. */
@@ -102,7 +103,9 @@ static struct gpu_span span_without_sender(const struct activity *activity)
 static void report(const struct activity *activity, uint64_t clock_offset)
 {
     struct gpu_span span;
-    if (activity->name && strcmp(activity->name, MARK_KERNEL) == 0)
+    if (activity->name
+        && (strcmp(activity->name, MARK_KERNEL) == 0
+            || text_starts_with(activity->name, CHECK_KERNEL_PREFIX)))
         return;
     if (!senders_find(activity->correlation, &span)) {
         if (activity_use != ACTIVITY_ALL)

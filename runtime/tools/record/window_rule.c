@@ -37,11 +37,8 @@ bool rule_init(const char *value, struct error *error)
     window_is_set = value != NULL;
     if (value && !window_parse(value, &rule, error))
         return false;
-    if (value && rule.kind == WINDOW_FILE) {
-        buffer_append(&path, rule.name, rule.name_length);
-        output_name_anchor(&pattern, buffer_text(&path));
-        buffer_truncate(&path, 0);
-    }
+    if (value && rule.kind == WINDOW_FILE)
+        window_anchor_file(&pattern, &rule);
     output_name_expand(&path, buffer_text(&pattern));
     return true;
 }

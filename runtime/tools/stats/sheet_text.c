@@ -10,8 +10,8 @@
 #define STATS_VERSION 1
 #define LARGEST_SHOWN UINT64_C(9999999999999999)
 #define NOTE                                                                                       \
-    "running totals, as no exit handler has run: any GPU times and device malloc totals are "      \
-    "missing"
+    "running totals, as no exit handler has run: any GPU times, memory errors and device "         \
+    "malloc totals are missing"
 
 static const struct {
     const char *key;

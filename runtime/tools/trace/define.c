@@ -172,6 +172,34 @@ uint32_t define_stack(const struct stack *stack)
     return number > 0 || !stack || defined.stacks_are_full ? number : define_new_stack(stack);
 }
 
+static void define_fact(enum trace_definition_kind kind, const void *body, uint32_t size)
+{
+    HOLD_SIGNALS;
+    struct trace_definition head = {kind, size};
+    global_lock();
+    if (defined.block && store_state != STORE_STOPPED && append(&head, sizeof head)
+        && append(body, size))
+        store_seal(defined.block);
+    global_unlock();
+}
+
+void define_memory_error(const struct memory_error *error)
+{
+    if (!defined.block)
+        return;
+    struct trace_error_definition body = {error->kind, define_text(error->kernel),
+                                          define_stack(error->stack), error->bytes};
+    define_fact(TRACE_DEFINE_MEMORY_ERROR, &body, sizeof body);
+}
+
+void define_placements(void)
+{
+    uint64_t placed[PLACEMENTS];
+    checks_read_placements(placed);
+    if (checks_are_on)
+        define_fact(TRACE_DEFINE_PLACEMENTS, placed, sizeof placed);
+}
+
 void define_after_fork(void)
 {
     stacks = (struct stack_writer){.store = append_stack_entry};

@@ -219,6 +219,10 @@ static inline uint32_t defined_number(const void *thing)
     return (uint32_t)(uintptr_t)map_get(&defined_numbers, (uintptr_t)thing);
 }
 
+/* Neither starts a trace for a process that has traced no call. */
+void define_memory_error(const struct memory_error *error);
+void define_placements(void);
+
 void define_after_fork(void);
 
 /* ---- events.c: what a trace holds besides calls. Each is written by the thread that learns of it.

@@ -15,6 +15,7 @@ static bool wants(void *context, const struct cupatch_function *function)
 /* Other threads may still be writing, so only this one's block can be sealed. */
 static void stop(void)
 {
+    define_placements();
     store_finish(!tools_missed_exit);
     struct thread_writer *writer = own_writer ? writer_open() : NULL;
     if (!writer)
@@ -69,6 +70,7 @@ const struct tool trace_tool = {
     .memory_changed = trace_add_memory,
     .pool_found = trace_add_pool,
     .block_changed = trace_add_block,
+    .error_found = define_memory_error,
     .copied = trace_add_copy,
     .annotated = trace_add_annotation,
     .read_clock = trace_clock_ticks,

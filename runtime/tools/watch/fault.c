@@ -1,6 +1,4 @@
 /* At the first sticky error of a context: finds out which context that is, and says who did it. */
-#include <inttypes.h>
-
 #include "api/values.h"
 #include "tools/watch/watch.h"
 
@@ -113,14 +111,8 @@ static bool find_dead_contexts(void)
 static void print_freed(struct buffer *text, const struct passed_pointer *pointer,
                         const struct freed_memory *memory)
 {
-    if (pointer->parameter < 0)
-        buffer_puts(text,
-                    pointer->parameter == PARAMETER_SOURCE ? "its source" : "its destination");
-    else if (pointer->offset < 0)
-        buffer_printf(text, "parameter %d", pointer->parameter + 1);
-    else
-        buffer_printf(text, "parameter %d at byte %d", pointer->parameter + 1, pointer->offset);
-    buffer_printf(text, ", %#" PRIx64 ", points into ", pointer->address);
+    passed_pointer_print(text, pointer);
+    buffer_puts(text, ", points into ");
     text_size(text, memory->bytes);
     buffer_puts(text, " of freed memory");
     stack_print_place(text, ", allocated at ", memory->allocated);
@@ -155,11 +147,12 @@ static void say_list(struct buffer *text, const struct suspect_list *suspects)
         message("  and %zu more", suspects->count - SHOWN_SUSPECTS);
 }
 
-static void report(const struct cupatch_call *call, const struct suspect_list *suspects)
+/* `function` is NULL if no call of the program's has returned it. */
+static void report(int status, const char *function, const struct suspect_list *suspects)
 {
-    const char *name = fault_name((int)call->result);
+    const char *name = fault_name(status);
     struct buffer text = {0};
-    buffer_puts(&text, name ? name : driver_error((int)call->result));
+    buffer_puts(&text, name ? name : driver_error(status));
     if (name && suspects->count == 1) {
         buffer_puts(&text, " in ");
         words_for_suspect(&text, suspects->items);
@@ -176,24 +169,54 @@ static void report(const struct cupatch_call *call, const struct suspect_list *s
         words_say(&text);
         say_list(&text, suspects);
     }
-    buffer_printf(&text, "  %s was the first call to return it", call->function->name);
-    stack_print_place(&text, ", at ", stack_here());
+    if (function) {
+        buffer_printf(&text, "  %s was the first call to return it", function);
+        stack_print_place(&text, ", at ", stack_here());
+    } else {
+        buffer_puts(&text, "  no call has returned it");
+    }
     words_for_process(&text);
     words_say(&text);
     buffer_free(&text);
 }
 
-void fault_notice(const struct cupatch_call *call)
+static void tell_checks(int status, const struct suspect_list *suspects)
 {
+    struct ARRAY(struct given_launch) launches = {0};
+    ARRAY_EACH (suspect, suspects) {
+        struct given_launch given = operation_given(&suspect->operation);
+        given.kernel_number = suspect->kernel_number;
+        array_push(&launches, given);
+    }
+    checks_tell_fault(status, launches.items, launches.count);
+    array_free(&launches);
+}
+
+/* What the checks found earlier may be the cause, so it comes first. */
+static void notice(int status, const char *function)
+{
+    mailboxes_collect();
     if (lock_is_held(&reporting) || !lock_take_within(&reporting, PATIENCE_NS))
         return;
     if (find_dead_contexts()) {
         struct suspect_list suspects = suspects_of_fault();
         change_health(CONTEXT_JUST_DIED, CONTEXT_DEAD);
-        report(call, &suspects);
+        report(status, function, &suspects);
+        if (checks_are_on)
+            tell_checks(status, &suspects);
         suspects_free(&suspects);
     }
     lock_release(&reporting);
+}
+
+void fault_notice(const struct cupatch_call *call)
+{
+    notice((int)call->result, call->function->name);
+}
+
+void fault_notice_late(int status)
+{
+    notice(status, NULL);
 }
 
 void fault_call_left(void)

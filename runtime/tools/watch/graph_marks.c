@@ -20,6 +20,7 @@ struct inserted_node {
 static _Thread_local struct insertion {
     struct graph_marks *marks;
     struct ARRAY(struct inserted_node) nodes;
+    struct follow_up follow_up;
     bool differs; /* an update's graph has another plan than the executable */
 } insertion;
 
@@ -123,14 +124,9 @@ static bool plans_differ(const struct graph_plan *one, const struct graph_plan *
 
 /* ---- Inserting ---- */
 
-/* NULL if the driver refuses it. The graph of an update that will fail may have more chains than
- * there are words. */
-static void *insert(void *graph, void *after, void *owner, size_t chain, uint32_t value)
+/* NULL if the driver refuses it. */
+static void *insert_kernel(void *graph, void *after, void *owner, CUDA_KERNEL_NODE_PARAMS_v1 launch)
 {
-    const struct graph_marks *marks = insertion.marks;
-    uint64_t word = page_address(marks->page, marks->words.items[chain % marks->words.count]);
-    CUDA_KERNEL_NODE_PARAMS_v1 launch = {
-        marks->page->kernel, 1, 1, 1, 1, 1, 1, .kernelParams = (void *[]){&word, &value}};
     struct inserted_node *node = array_extend(&insertion.nodes, 1);
     if (!node)
         return NULL;
@@ -140,6 +136,31 @@ static void *insert(void *graph, void *after, void *owner, size_t chain, uint32_
         return node->mark;
     insertion.nodes.count--;
     return NULL;
+}
+
+/* Gives the node that writes the mark, or NULL. The graph of an update that will fail may have more
+ * chains than there are words. */
+static void *insert(void *graph, void *after, void *owner, size_t chain, uint32_t value)
+{
+    const struct graph_marks *marks = insertion.marks;
+    struct follow_up *follow_up = &insertion.follow_up;
+    uint64_t word = page_address(marks->page, marks->words.items[chain % marks->words.count]);
+    const struct launch_site *site = owner && follow_up->checks.count ? site_of_node(owner) : NULL;
+    if (!site)
+        return insert_kernel(
+            graph, after, owner,
+            (CUDA_KERNEL_NODE_PARAMS_v1){marks->page->kernel, 1, 1, 1, 1, 1, 1,
+                                         .kernelParams = (void *[]){&word, &value}});
+    follow_up->arguments.site = site->number;
+    for (size_t i = 0; after && i < follow_up->checks.count; i++) {
+        const struct check_kernel *kernel = &follow_up->checks.kernels[i];
+        struct check_arguments arguments = follow_up_arguments(follow_up, i, word, value);
+        after = insert_kernel(graph, after, owner,
+                              (CUDA_KERNEL_NODE_PARAMS_v1){kernel->function, kernel->grid, 1, 1,
+                                                           CHECK_THREADS, 1, 1,
+                                                           .kernelParams = (void *[]){&arguments}});
+    }
+    return after;
 }
 
 /* Gives the node after which every word says that the launch has begun. */
@@ -272,6 +293,10 @@ void graph_marks_add(struct cupatch_call *call)
     bool has_plan = step_of && !order.has_launch_order && plan_make(&plan, &order, step_of);
     if (has_plan && page)
         insertion.marks = new_marks(page, plan.chain_count);
+    if (insertion.marks && page && checks_are_on)
+        insertion.marks->checks = checks_of(context_of_thread());
+    if (insertion.marks)
+        insertion.follow_up.checks = insertion.marks->checks;
     if (!has_plan || !insertion.marks || !insert_marks(graph, &plan, step_of))
         give_up(call);
     if (insertion.marks && page) {

@@ -68,6 +68,10 @@ static void renew(struct graph_marks *marks, const struct graph *graph)
         *view = (struct graph_view){.users = 1, .marks = marks, .version = graph->version};
         view->is_whole = !marks->is_stale && fill(view, graph);
     }
+    for (size_t i = 0; checks_are_on && view && i < view->nodes.count; i++) {
+        struct given_launch given = operation_given(&view->nodes.items[i].operation);
+        checks_tell_launch(&given);
+    }
     lock_take(&watch_lock);
     marks->users += view != NULL;
     graph_view_release(marks->view);

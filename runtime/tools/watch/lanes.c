@@ -158,6 +158,7 @@ static uint64_t keep(struct lane *lane, struct sent_work *work)
     release_up_to(lane, done);
     work->number = ++lane->sent;
     work->marked = NEVER;
+    lane->last_launch = work->launch ? work->number : lane->last_launch;
     if (slot_of(lane, work->number)->number > done && lane->capacity < LARGEST_CAPACITY)
         grow(lane);
     struct sent_work *slot = slot_of(lane, work->number);
@@ -169,6 +170,16 @@ static uint64_t keep(struct lane *lane, struct sent_work *work)
         lane->lost_overlap = work->number;
     }
     return lane->sent;
+}
+
+/* Whether another kernel may run beside this work, or one of its own beside another. */
+static bool has_company(const struct lane *own, const struct sent_work *work)
+{
+    bool has = own->calls > 0 || (work->view && work->view->marks->plan.chain_count > 1);
+    for (const struct lane *lane = watched_lanes; lane; lane = lane->next)
+        has |=
+            lane != own && lane->page && (lane->calls > 0 || lane_done(lane) < lane->last_launch);
+    return has;
 }
 
 /* The lane stays with its stream until `calls` is lowered. */
@@ -209,6 +220,9 @@ static bool publish(struct watched_thread *thread, struct mark_page *page,
     work->began = (struct call_start){++watch_ticket, objects_mark(), blocks_mark()};
     work->launch = runs_kernels(thread->sender->function) ? ++launch_count : 0;
     if (lane) {
+        if (checks_are_on && work->launch && has_company(lane, work))
+            checks_note_overlap(work->launch);
+        thread->follow_up.arguments.launch = work->launch;
         overlaps &= lane->last_earliest != NEVER;
         work->earliest = lane->last_earliest = overlaps ? lane->last_earliest : watch_ticket;
         lane->thread = key->stream == CU_STREAM_PER_THREAD ? thread->id : 0;
@@ -241,6 +255,8 @@ void lane_call_begins(const struct cupatch_call *call, struct work *work)
     bool is_graph = thread->work.operation.kind == OPERATION_GRAPH;
     thread->work.view =
         is_graph ? graph_view_of(object_of(KIND_GRAPH, pointer_argument(call, 0)), context) : NULL;
+    thread->work.kernel_number = follow_up_count(call);
+    thread->follow_up = follow_up_prepare(context, &thread->work.operation, thread->work.view);
     struct stream_key key = key_of(context, stream, thread);
     if (publish(thread, page, &key, launch_may_overlap(call)))
         thread->lane->is_blocking = is_blocking(context, stream);
@@ -256,8 +272,11 @@ static void send_mark(struct watched_thread *thread, struct lane *lane)
     withdraw(thread);
     lock_release(&watch_lock);
 
-    int status =
-        address ? cuda.cuStreamWriteValue32_v2(lane->key.stream, address, (uint32_t)number, 0) : 0;
+    bool is_sent =
+        number && follow_up_send(&thread->follow_up, lane->key.stream, address, (uint32_t)number);
+    int status = address && !is_sent
+                   ? cuda.cuStreamWriteValue32_v2(lane->key.stream, address, (uint32_t)number, 0)
+                   : 0;
 
     lock_take(&watch_lock);
     lane->last_marked = address && status == 0 ? ++watch_ticket : NEVER;

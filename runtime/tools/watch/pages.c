@@ -1,12 +1,8 @@
-/*
- * The memory that marks are written to. It is cupatch's own, and only registered with the driver:
- * what cuMemHostAlloc gives is unmapped with its context, under a thread that may be reading it.
- */
-#include <sys/mman.h>
-
+/* The memory that marks are written to. */
 #include "api/values.h"
 #include "arch/machine.h"
 #include "base/signals.h"
+#include "cuda/host_pages.h"
 #include "cuda/mark_kernel.h"
 #include "tools/watch/watch.h"
 
@@ -31,7 +27,7 @@ void pages_complain(int status)
                 driver_error(status));
 }
 
-/* With the lock. A page that a child shared could be copied away from under the GPU. */
+/* With the lock. */
 static struct mark_page *spare_page(void)
 {
     struct mark_page *page = mark_pages;
@@ -39,14 +35,10 @@ static struct mark_page *spare_page(void)
         page = page->next;
     if (page || !(page = calloc(1, sizeof *page)))
         return page;
-    void *words =
-        mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (words == MAP_FAILED) {
+    if (!(page->words = host_pages_new(PAGE_BYTES))) {
         free(page);
         return NULL;
     }
-    madvise(words, PAGE_BYTES, MADV_DONTFORK);
-    page->words = memset(words, 0, PAGE_BYTES);
     page->next = mark_pages;
     return mark_pages = page;
 }
@@ -80,11 +72,7 @@ static void register_page(void *argument)
     int status = cuda.cuCtxPushCurrent_v2(page->context);
     if (status == 0) {
         int mode = driver_relax_capture();
-        status =
-            cuda.cuMemHostRegister_v2((void *)page->words, PAGE_BYTES,
-                                      CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-        if (status == 0)
-            status = cuda.cuMemHostGetDevicePointer_v2(&address, (void *)page->words, 0);
+        status = host_pages_register((void *)page->words, PAGE_BYTES, &address);
         kernel = status == 0 ? load_kernel() : NULL;
         driver_restore_capture(mode);
         cuda.cuCtxPopCurrent_v2(&(void *){NULL});

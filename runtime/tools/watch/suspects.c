@@ -62,6 +62,7 @@ static struct suspect_work *add(struct lane_search *search, const struct lane *l
             .stream = lane->key.stream,
             .stream_thread = lane->thread,
             .launch = work->launch,
+            .kernel_number = work->kernel_number,
         };
     return suspect;
 }

@@ -2,8 +2,7 @@
 #ifndef CUPATCH_TOOLS_WATCH_SUSPECTS_H
 #define CUPATCH_TOOLS_WATCH_SUSPECTS_H
 
-#include "base/array.h"
-#include "stacks/stack.h"
+#include "model/checks.h"
 
 enum operation_kind {
     OPERATION_KERNEL,
@@ -14,23 +13,13 @@ enum operation_kind {
     OPERATION_UNSEEN,
 };
 
-#define PARAMETER_SOURCE (-1)
-#define PARAMETER_DESTINATION (-2)
-
-/* Eight bytes of a launch's parameters that may be an address, or an end of a graph's copy. */
-struct passed_pointer {
-    uint64_t address;
-    int32_t parameter; /* from 0 */
-    int32_t offset;    /* within it; -1 if it is all of it */
-};
-
 /* What a call, or a graph's node, has the GPU do. */
 struct operation {
     enum operation_kind kind;
     const char *name; /* a kernel's mangled name, or NULL; else that of the function or node type */
     uint32_t grid[3], block[3], shared_bytes;
     const struct stack *stack;
-    struct ARRAY(struct passed_pointer) pointers;
+    struct passed_pointers pointers;
 };
 
 /* When a call began. */
@@ -47,6 +36,7 @@ struct suspect_work {
     void *stream;
     uint32_t stream_thread; /* whose per-thread stream that is, or 0 */
     uint64_t launch;        /* among the launches of kernels and graphs, from 1; else 0 */
+    uint64_t kernel_number; /* as struct given_launch has it */
 
     size_t node, node_count; /* in a graph, from 1; else 0 */
     const struct stack *graph_stack;

@@ -55,6 +55,7 @@ static void work_end(struct work *work, void *unused)
 {
     (void)unused;
     lane_call_ends(work->call, call_succeeded(work->call) && !has_ended(work));
+    mailboxes_collect();
     if (stall_time_ns)
         stall_call_ends(work->call);
 }
@@ -120,6 +121,8 @@ static void leave(void *context, struct cupatch_call *call)
         fault_notice(call);
     if (meaning == MEANING_WAITS && call_succeeded(call))
         page_context_waited(context_awaited(call), call->scratch[TICKET]);
+    if (meaning == MEANING_WAITS || meaning == MEANING_POLLS)
+        mailboxes_collect();
     if (meaning == MEANING_SHARES && has_trait(call->function, TRAIT_CREATES))
         frees_forget();
     if (meaning == MEANING_INSTANTIATES)
@@ -151,9 +154,10 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
 {
     uint64_t nanoseconds = 0;
     bool on = false;
-    if (!watch_parse(settings_text(settings, SETTING_WATCH), &on, &nanoseconds, error))
+    const char *value = settings_text(settings, SETTING_WATCH);
+    if (value && !watch_parse(value, &on, &nanoseconds, error))
         return TOOL_FAILED;
-    if (!on)
+    if (!on && !checks_are_on)
         return TOOL_OFF;
     lanes_init();
     stall_start(nanoseconds);
@@ -167,6 +171,7 @@ static void after_fork(void)
     lanes_after_fork();
     frees_after_fork();
     fault_after_fork();
+    follow_ups_after_fork();
     stall_after_fork();
 }
 
@@ -180,6 +185,7 @@ const struct tool watch_tool = {
     .call_left = call_left,
     .context_created = page_context_created,
     .ended = ended,
+    .fault_met = fault_notice_late,
     .block_changed = frees_add_block,
     .reads_node_arguments = true,
     .source_offering = graph_marks_add,

@@ -122,6 +122,7 @@ struct graph_marks {
     struct mark_page *page;
     uint64_t generation;
     struct ARRAY(uint32_t) words; /* by chain */
+    struct check_list checks;     /* follow each node. An update must insert the same */
     bool is_stale;                /* an update has given it nodes in another order */
     struct graph_view *view;      /* the latest, in the hands of the graph's own thread */
 };
@@ -155,6 +156,32 @@ struct graph_view *graph_view_of(struct graph *graph, const struct context *cont
 /* With the lock. It takes NULL. */
 void graph_view_release(struct graph_view *view);
 
+/* ---- follow_ups.c: while memory is checked, the checks' kernels follow work and write its mark
+ * ---- */
+
+struct follow_up {
+    struct check_list checks;
+    struct check_arguments arguments;
+};
+
+/* Tells the tools of a launch or a graph, and gives the checks that are to follow it. */
+struct follow_up follow_up_prepare(struct context *context, const struct operation *operation,
+                                   const struct graph_view *view);
+
+/* Of a launch, or a node. */
+struct given_launch operation_given(const struct operation *operation);
+
+/* The arguments of one of the checks. The last writes the mark. */
+struct check_arguments follow_up_arguments(const struct follow_up *follow_up, size_t index,
+                                           uint64_t word, uint32_t value);
+
+/* False if that mark has not been sent. */
+bool follow_up_send(const struct follow_up *follow_up, void *stream, uint64_t word, uint32_t value);
+
+/* Counts kernels as a recording does. Gives the number of a launch, and 0 for a graph. */
+uint64_t follow_up_count(const struct cupatch_call *call);
+void follow_ups_after_fork(void);
+
 /* ---- lanes.c: what has been sent to each stream ---- */
 
 struct sent_work {
@@ -164,6 +191,7 @@ struct sent_work {
     uint64_t marked;   /* the ticket when its mark had been sent, or NEVER */
     uint64_t number;   /* in its lane, which its mark writes */
     uint64_t launch;
+    uint64_t kernel_number; /* as struct given_launch has it */
     struct graph_view *view;
 };
 
@@ -182,6 +210,7 @@ struct lane {
     unsigned calls;      /* under way */
     struct lock sending; /* keeps its marks in order, and is held across those driver calls */
     uint64_t sent, marked, released; /* the numbers of the last that are */
+    uint64_t last_launch;            /* the number of the last work that runs kernels */
     uint64_t last_earliest, last_marked;
     uint64_t lost_overlap; /* the last lost one that may have run before the one ahead of it */
     struct sent_work *ring;
@@ -198,6 +227,7 @@ struct watched_thread {
     struct sent_work work;
     atomic_bool has_failed;
     struct buffer packed;
+    struct follow_up follow_up;
 
     /* While stalls are watched: the call that it is in, or NULL. */
     const struct cupatch_call *_Atomic call;
@@ -244,6 +274,9 @@ void frees_after_fork(void);
 
 /* The call has returned a sticky error. */
 void fault_notice(const struct cupatch_call *call);
+
+/* A tool has met it, as the context or the process ends. */
+void fault_notice_late(int status);
 void fault_call_left(void);
 void fault_after_fork(void);
 

@@ -41,6 +41,27 @@ DEVICE_YIELDING void leave_last_words(const struct allocator *allocator, uint32_
     warp_ballot(lanes, true);
 }
 
+/* `counted` is NO_SIZE for a block whose size could not be noted. */
+DEVICE void count_malloc(const struct allocator *allocator, uint32_t lanes, bool is_given,
+                         uint64_t size, uint64_t counted)
+{
+    count_bytes(allocator, lanes, counted);
+    count_lanes(allocator, lanes, COUNT_UNTRACKED, counted == NO_SIZE);
+    count_lanes(allocator, lanes, COUNT_EMPTY, !is_given && size == 0);
+    if (count_lanes(allocator, lanes, COUNT_FAILED, !is_given && size > 0))
+        leave_last_words(allocator, lanes);
+}
+
+DEVICE void count_free(const struct allocator *allocator, uint32_t lanes, bool has_pointer,
+                       uint64_t size)
+{
+    count_lanes(allocator, lanes, COUNT_FREES, size != NO_SIZE);
+    count_lanes(allocator, lanes, COUNT_INVALID_FREES, has_pointer && size == NO_SIZE);
+    uint64_t bytes = warp_sum(lanes, size == NO_SIZE ? 0 : size);
+    if (bytes > 0 && is_first_lane(lanes))
+        bump64(counter(allocator, COUNT_LIVE_BYTES), -bytes);
+}
+
 DEVICE void *allocator_malloc(const struct allocator *allocator, uint64_t size)
 {
     uint32_t lanes = warp_active();
@@ -55,12 +76,7 @@ DEVICE void *allocator_malloc(const struct allocator *allocator, uint64_t size)
         pointer = original_malloc(size);
         counted = pointer ? remember_size(allocator, pointer, size) : 0;
     }
-
-    count_bytes(allocator, lanes, counted);
-    count_lanes(allocator, lanes, COUNT_UNTRACKED, counted == NO_SIZE);
-    count_lanes(allocator, lanes, COUNT_EMPTY, !pointer && size == 0);
-    if (count_lanes(allocator, lanes, COUNT_FAILED, !pointer && size > 0))
-        leave_last_words(allocator, lanes);
+    count_malloc(allocator, lanes, pointer != NULL, size, counted);
     return pointer;
 }
 
@@ -73,12 +89,7 @@ DEVICE void allocator_free(const struct allocator *allocator, void *pointer)
         size = pool_free(&allocator->pool, lanes, pointer);
     if (of_heap)
         size = forget_size(allocator, pointer);
-
-    count_lanes(allocator, lanes, COUNT_FREES, size != NO_SIZE);
-    count_lanes(allocator, lanes, COUNT_INVALID_FREES, pointer && size == NO_SIZE);
-    uint64_t bytes = warp_sum(lanes, size == NO_SIZE ? 0 : size);
-    if (bytes > 0 && is_first_lane(lanes))
-        bump64(counter(allocator, COUNT_LIVE_BYTES), -bytes);
+    count_free(allocator, lanes, pointer != NULL, size);
     if (of_heap)
         original_free(pointer);
 }

@@ -104,6 +104,7 @@ DEFINE_ATOMIC(add32, "add.u32", uint32_t, "r")
 DEFINE_ATOMIC(add64, "add.u64", uint64_t, "l")
 DEFINE_ATOMIC(or64, "or.b64", uint64_t, "l")
 DEFINE_ATOMIC(and64, "and.b64", uint64_t, "l")
+DEFINE_ATOMIC(exchange64, "exch.b64", uint64_t, "l")
 DEFINE_SWAP(32, "r")
 DEFINE_SWAP(64, "l")
 

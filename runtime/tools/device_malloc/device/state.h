@@ -8,6 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "cuda/check_kernels.h"
+#include "summary/error_kinds.h"
+
 #define GRANULE 16U
 #define PAGE_BYTES 65536U
 #define PAGE_GRANULES (PAGE_BYTES / GRANULE)
@@ -55,12 +58,65 @@ struct pool {
     uint32_t index_words;
 };
 
+/* ---- What `check` keeps besides ---- */
+
+/* Each block has this much of a pattern before it, and at least as much after it. */
+#define HEAP_EDGE GRANULE
+
+/* So no two start within one such stretch. */
+#define RECORD_SPACING (2 * HEAP_EDGE)
+#define PAGE_RECORDS (PAGE_BYTES / RECORD_SPACING)
+
+/* Freed blocks wait in a ring for each doubling of their size, from 64 bytes; and one more for the
+ * blocks of CUDA's heap. */
+#define POOL_RINGS 11U
+#define FOREIGN_RING 8U
+
+/* A block's record is one word, so that it changes at once. It is 0 where there is none. */
+enum record_state {
+    RECORD_LIVE = 1,
+    RECORD_FREED,
+    RECORD_BUSY, /* a thread is checking or painting it */
+};
+
+#define RECORD_STATE 3U
+#define RECORD_ODD 4U       /* it starts in the second half of its stretch */
+#define RECORD_MADE_SHIFT 3 /* these two are sites, and 0 until the launch has ended */
+#define RECORD_FREED_SHIFT 18
+#define RECORD_SIZE_SHIFT 33
+#define UNKNOWN_SITE 0x7fffU
+
+/* Of a block that came from CUDA's heap. */
+struct foreign_block {
+    uint64_t base, record;
+};
+
+/* The first error of one kind since the last sweep. */
+struct heap_finding {
+    uint64_t stage;
+    struct check_report report;
+};
+
+struct heap_checks {
+    uint64_t *records; /* of the pool's blocks, by address */
+    struct foreign_block *foreign;
+    uint64_t *rings;
+    struct lone_word *ring_tickets;
+    struct heap_finding *findings;
+    struct lone_word *swept, *reported;
+    struct check_report *mailbox;
+    uint64_t largest_kept; /* of CUDA's heap, when it is freed */
+    uint32_t foreign_mask;
+    uint32_t first_ring; /* its size, a power of two; each next has half */
+};
+
 struct allocator {
     struct pool pool;
     uint64_t *sizes; /* of the blocks that came from CUDA's heap */
     uint64_t sizes_mask;
     struct lone_word *counters;
     uint64_t *last_words; /* host memory: the counters as they were at the last failure */
+    struct heap_checks checks;
 };
 
 /* Where in one zeroed stretch of memory each part lies. */
@@ -103,6 +159,30 @@ static inline uint64_t allocator_lay_out(struct allocator *allocator, uintptr_t 
     allocator->counters = (struct lone_word *)carve(&memory, COUNTERS * sizeof(struct lone_word));
     allocator->sizes_mask = mask_for(heap_bytes / HEAP_BLOCK_SPACING);
     allocator->sizes = (uint64_t *)carve(&memory, (allocator->sizes_mask + 1) * sizeof(uint64_t));
+    return memory.next - start;
+}
+
+/* The same for `check`, which keeps no table of sizes. */
+static inline uint64_t checked_allocator_lay_out(struct allocator *allocator, uintptr_t start,
+                                                 uint32_t page_count, uint64_t heap_bytes)
+{
+    struct carving memory = {start + allocator_lay_out(allocator, start, page_count, 0)};
+    struct heap_checks *checks = &allocator->checks;
+    uint64_t most_foreign = heap_bytes / (PAGE_BYTES / 4);
+    checks->foreign_mask = (uint32_t)mask_for(most_foreign < 65536 ? most_foreign + 1024 : 65536);
+    checks->first_ring = (uint32_t)mask_for(page_count < 2048 ? page_count * 16 + 1024 : 65536) + 1;
+    checks->largest_kept = heap_bytes / (8 * FOREIGN_RING);
+    checks->records = (uint64_t *)carve(&memory, sizeof(uint64_t) * PAGE_RECORDS * page_count);
+    checks->foreign = (struct foreign_block *)carve(&memory, (checks->foreign_mask + 1)
+                                                                 * sizeof *checks->foreign);
+    checks->rings =
+        (uint64_t *)carve(&memory, (2 * checks->first_ring + FOREIGN_RING) * sizeof(uint64_t));
+    checks->ring_tickets =
+        (struct lone_word *)carve(&memory, (POOL_RINGS + 1) * sizeof(struct lone_word));
+    checks->findings =
+        (struct heap_finding *)carve(&memory, MEMORY_ERROR_KINDS * sizeof *checks->findings);
+    checks->swept = (struct lone_word *)carve(&memory, sizeof(struct lone_word));
+    checks->reported = (struct lone_word *)carve(&memory, sizeof(struct lone_word));
     return memory.next - start;
 }
 

@@ -1,6 +1,4 @@
-/* Whether all of a context's work has ended. A wait for the context has no limit, and a program may
- * exit while a kernel that never ends is running, so the driver is asked again and again. */
-#include "tools/device_malloc/device_malloc.h"
+#include "model/idle.h"
 
 #include <unistd.h>
 
@@ -23,7 +21,7 @@ bool idle_needs_streams(void)
 
 void idle_stream_ending(struct stream *stream)
 {
-    stream->object.slots[TOOL_DEVICE_MALLOC] = stream; /* any value: it must not be asked again */
+    stream->is_past_asking = true;
     if (is_busy(stream->object.handle))
         lost_a_stream = true;
 }
@@ -33,9 +31,10 @@ static bool has_busy_stream(const void *context)
     bool busy = false;
     struct cuda_objects streams = objects_list(KIND_STREAM);
     ARRAY_EACH (each, &streams) {
-        const struct context *own = ((struct stream *)*each)->context;
+        const struct stream *stream = (struct stream *)*each;
+        const struct context *own = stream->context;
         busy = busy
-            || (own && own->host->object.handle == context && !(*each)->slots[TOOL_DEVICE_MALLOC]
+            || (own && own->host->object.handle == context && !stream->is_past_asking
                 && is_busy((*each)->handle));
     }
     array_free(&streams);

@@ -1,0 +1,22 @@
+/* Whether all of a context's work has ended. A wait for the context has no limit, and a program may
+ * exit while a kernel that never ends is running, so the driver is asked again and again. */
+#ifndef CUPATCH_MODEL_IDLE_H
+#define CUPATCH_MODEL_IDLE_H
+
+#include "model/objects.h"
+
+enum idleness {
+    IDLE,
+    PERHAPS_IDLE, /* some work cannot be asked about */
+    BUSY,
+};
+
+/* Waits a while for the work of all the streams of the current context. */
+enum idleness idle_wait(void *context);
+
+/* A driver before 12.5 cannot be asked about a whole context, so each stream's end matters. The
+ * caller keeps this apart from its waits. */
+bool idle_needs_streams(void);
+void idle_stream_ending(struct stream *stream);
+
+#endif
