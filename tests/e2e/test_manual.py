@@ -99,6 +99,12 @@ def test_watching_names_the_launch_that_faults(tmp_path):
 
 
 @pytest.mark.toolkit
+def test_an_overrun_fails_the_run(tmp_path):
+    script(tmp_path / "app", f"#!/bin/sh\nexec {faulting_program('misusing')} allocate write_after")
+    assert "overrun in add_direct" in run_example("memcheck.md", tmp_path, status=1).stderr
+
+
+@pytest.mark.toolkit
 def test_a_window_has_two_steps_that_replay(tmp_path):
     script(tmp_path / "app", f"#!/bin/sh\nexec {faulting_program('windowed')} steps steps")
     output = run_example("window.md", tmp_path, replay_env()).stdout

@@ -87,7 +87,7 @@ def test_the_account_has_what_the_program_asked_for(app, tmp_path):
 
 def test_peers_get_old_and_new_memory(app, tmp_path):
     checked(tmp_path, app, "allocate", "open_to_peer", "allocate", TEST_DRIVER_FOLDER=tmp_path)
-    assert (tmp_path / "launches").read_text().count("peer access") == 3
+    assert (tmp_path / "kernels").read_text().count("peer access") == 3
 
 
 # ---- What is told ----

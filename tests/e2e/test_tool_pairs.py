@@ -22,8 +22,9 @@ TOOLS = {
     "CUPATCH_SOURCES": "sources",
     "CUPATCH_DEVICE_MALLOC": "stats",
     "CUPATCH_WATCH": "1h",
+    "CUPATCH_MEMCHECK": "1",
 }
-REFUSED = [{"CUPATCH_RECORD", "CUPATCH_DEVICE_MALLOC"}]
+REFUSED = [{"CUPATCH_RECORD", "CUPATCH_DEVICE_MALLOC"}, {"CUPATCH_RECORD", "CUPATCH_MEMCHECK"}]
 
 BODY = f"""
     CUcontext context;
@@ -87,7 +88,7 @@ def tools_at_work(result, folder):
     traced = totals(trace)["kernels"].get("_Z3addPfi", {}) if trace.exists() else {}
     listing = cupatch("replay", recording, "--list").stdout if recording.exists() else ""
     calls = driver_calls(folder / "driver.log")
-    (launched,) = (call[1] for call in calls if call[0].startswith("cuLaunchKernel"))
+    launched, *checks = (call[1] for call in calls if call[0].startswith("cuLaunchKernel"))
     effects = {
         "CUPATCH_LOG": log.exists() and "cuLaunchKernel(add(float*, int)<<<4," in log.read_text(),
         "CUPATCH_STATS": counted.get("launches") == 1,
@@ -101,6 +102,7 @@ def tools_at_work(result, folder):
         "CUPATCH_SOURCES": any(folder.glob("sources/made-*.cu")),
         "CUPATCH_DEVICE_MALLOC": "device_malloc" in stats or "malloc (stats)" in result.stderr,
         "CUPATCH_WATCH": any(call[0] == "cuStreamWriteValue32_v2" for call in calls),
+        "CUPATCH_MEMCHECK": checks and any(call[0] == "cuMemMap" for call in calls),
     }
     return {name for name, is_seen in effects.items() if is_seen}
 
@@ -122,4 +124,5 @@ def test_both_tools_of_a_pair_work_or_the_pair_is_refused(pair, app, values, rep
         assert all(name in line for name in pair)
         return
     assert result.stdout.startswith("there and back, 0 failures\n")
-    assert tools_at_work(result, tmp_path) == tools
+    implied = {"CUPATCH_WATCH"} if "CUPATCH_MEMCHECK" in tools else set()
+    assert tools_at_work(result, tmp_path) == tools | implied

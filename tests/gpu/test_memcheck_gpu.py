@@ -80,7 +80,7 @@ def test_a_planted_misuse_is_put_down_to_its_kernel(tmp_path, seed):
 
 
 def test_the_checked_heap_counts_as_the_others_do(tmp_path):
-    done, stats = under_memcheck(tmp_path, stripped(program()))
+    done, stats = under_memcheck(tmp_path, stripped(program()), "run")
     totals = expected_totals()
     assert (done.stdout, stats["memcheck"]["errors"]) == (SUM_LINE, [])
     assert {key: stats["device_malloc"][key] for key in totals} == totals

@@ -3,8 +3,9 @@
 /* Allocations that are smaller than a page may waste one part in this many of a device. */
 #define WASTE_SHARE 16
 
-/* Making a page takes longer than mapping it. */
-#define SPARE_PAGES 32
+/* Making physical memory takes as long as mapping it, so the latest that was freed is kept. */
+#define MOST_SPARES 32
+#define MOST_SPARE_BYTES (UINT64_C(256) << 20)
 
 /* The driver aligns its own allocations to this. */
 #define SHARED_LEAD 512
@@ -17,8 +18,11 @@ static struct guarded_device {
     uint64_t page; /* 0 until it has been asked; 1 if it cannot map memory */
     int handle_types;
     uint64_t waste, waste_budget;
-    uint64_t spare[SPARE_PAGES];
+    struct spare_memory {
+        uint64_t physical, bytes;
+    } spares[MOST_SPARES];
     size_t spare_count;
+    uint64_t spare_bytes;
 } devices[MEMORY_DEVICES];
 
 static CUmemAllocationProp properties_of(int device)
@@ -73,30 +77,45 @@ static void return_waste(const struct guard *guard)
 
 /* ---- Physical memory ---- */
 
+/* With the lock. */
+static uint64_t take_spare(struct guarded_device *own, size_t index)
+{
+    struct spare_memory taken = own->spares[index];
+    own->spare_bytes -= taken.bytes;
+    memmove(own->spares + index, own->spares + index + 1,
+            (--own->spare_count - index) * sizeof taken);
+    return taken.physical;
+}
+
 static bool take_physical(struct guard *guard, uint64_t bytes)
 {
     struct guarded_device *own = &devices[guard->device];
     CUmemAllocationProp properties = properties_of(guard->device);
     lock_take(&memcheck_lock);
-    bool has_spare = bytes == own->page && own->spare_count > 0;
-    if (has_spare)
-        guard->physical = own->spare[--own->spare_count];
+    size_t after = own->spare_count;
+    while (after > 0 && own->spares[after - 1].bytes != bytes)
+        after--;
+    if (after > 0)
+        guard->physical = take_spare(own, after - 1);
     lock_release(&memcheck_lock);
-    return has_spare || cuda.cuMemCreate(&guard->physical, bytes, &properties, 0) == 0;
+    return after > 0 || cuda.cuMemCreate(&guard->physical, bytes, &properties, 0) == 0;
 }
 
 /* Another process may still have what was exported. */
 static void return_physical(const struct guard *guard)
 {
     struct guarded_device *own = &devices[guard->device];
-    lock_take(&memcheck_lock);
-    bool is_kept = guard->mapped.size == own->page && own->spare_count < SPARE_PAGES
-                && !guard->export_key && guard->state != GUARD_IMPORTED;
-    if (is_kept)
-        own->spare[own->spare_count++] = guard->physical;
-    lock_release(&memcheck_lock);
-    if (!is_kept)
+    uint64_t bytes = guard->mapped.size;
+    if (bytes > MOST_SPARE_BYTES || guard->export_key || guard->state == GUARD_IMPORTED) {
         cuda.cuMemRelease(guard->physical);
+        return;
+    }
+    lock_take(&memcheck_lock);
+    while (own->spare_count == MOST_SPARES || own->spare_bytes + bytes > MOST_SPARE_BYTES)
+        cuda.cuMemRelease(take_spare(own, 0));
+    own->spares[own->spare_count++] = (struct spare_memory){guard->physical, bytes};
+    own->spare_bytes += bytes;
+    lock_release(&memcheck_lock);
 }
 
 void placement_trim(void)
@@ -104,7 +123,7 @@ void placement_trim(void)
     lock_take(&memcheck_lock);
     for (struct guarded_device *each = devices; each < devices + MEMORY_DEVICES; each++) {
         while (each->spare_count > 0)
-            cuda.cuMemRelease(each->spare[--each->spare_count]);
+            cuda.cuMemRelease(take_spare(each, 0));
     }
     lock_release(&memcheck_lock);
 }
@@ -180,6 +199,10 @@ static bool place_guarded(struct guard *guard, uint64_t alignment)
     if (page == 1 || !take_waste(guard))
         return false;
     bool has_memory = take_physical(guard, bytes);
+    if (!has_memory) {
+        placement_trim();
+        has_memory = take_physical(guard, bytes);
+    }
     if (has_memory && placement_map(guard, bytes, offset))
         return true;
     if (has_memory)
