@@ -23,7 +23,7 @@ static const struct option_row {
     [OPTION_WATCH] = {"watch", 0, NULL, false,
                       "name the launch that faults; with =TIME, tell of stalls"},
     [OPTION_MEMCHECK] = {"memcheck", 0, NULL, false,
-                         "catch errors in device memory, and fail on one"},
+                         "fail on errors in device memory; =before guards its start"},
     [OPTION_LOG] = {"log", 0, NULL, false, "print a line on stderr for each call"},
     [OPTION_RECORD] = {"record", 0, "FILE", false, "write a recording for cupatch replay"},
     [OPTION_WINDOW] = {"window", 0, "WHEN", false,
@@ -63,7 +63,7 @@ static const struct option_row {
 };
 
 /* Flags that take a value after '=', and never from the next word. */
-#define OPTIONAL_VALUES OPTION_BIT(OPTION_WATCH)
+#define OPTIONAL_VALUES (OPTION_BIT(OPTION_WATCH) | OPTION_BIT(OPTION_MEMCHECK))
 
 /*
  * Matches "--name", "--name=value", "-l" and "-lvalue". getopt_long would take abbreviations too,

@@ -46,6 +46,7 @@ static bool read_options(const struct arguments *arguments, struct run_options *
     const char *recording = arguments_value(arguments, OPTION_RECORD);
     const char *watch = arguments_value(arguments, OPTION_WATCH);
     const char *window = arguments_value(arguments, OPTION_WINDOW);
+    const char *memcheck = arguments_value(arguments, OPTION_MEMCHECK);
     size_t cursor = 0;
     for (const char *hook; (hook = arguments_next(arguments, OPTION_RUN_HOOK, &cursor));)
         lines_add(&options->hooks, "%s", hook);
@@ -60,7 +61,9 @@ static bool read_options(const struct arguments *arguments, struct run_options *
         return false;
     if (window && !settings_text(settings, SETTING_RECORD) && !getenv(setting_name(SETTING_RECORD)))
         return error_set(error, "--window says when to record; add --record FILE");
-    if (arguments_value(arguments, OPTION_MEMCHECK)) {
+    if (memcheck) {
+        if (*memcheck && !set_by_flag(settings, SETTING_MEMCHECK, "--memcheck", memcheck, error))
+            return false;
         if (settings_text(settings, SETTING_RECORD))
             return error_set(error,
                              "a recording cannot hold the guards of --memcheck; leave one out");
@@ -113,7 +116,7 @@ static enum exit_status run(const struct arguments *arguments)
 
 const struct command run_command = {
     .name = "run",
-    .usage = "run [--profile] [--watch[=TIME]] [--memcheck] [--log]\n"
+    .usage = "run [--profile] [--watch[=TIME]] [--memcheck[=before]] [--log]\n"
              "                    [--record FILE [--window WHEN]] [--hook LIB.so]...\n"
              "                    [--set NAME=VALUE]... [-o DIR] [--] COMMAND...",
     .summary = "Runs a command and its children unpatched; by default, profiles them.",

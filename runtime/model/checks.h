@@ -67,8 +67,11 @@ void passed_pointer_print(struct buffer *text, const struct passed_pointer *poin
 /* A launch or a node, and what it is given. */
 struct given_launch {
     const struct launch_site *site;
-    const struct passed_pointers *pointers; /* NULL for the launch of a whole graph */
+    const struct passed_pointers *pointers; /* of a graph, those of all its nodes; or NULL */
     uint64_t kernel_number;                 /* as a recording counts; 0 if it is not known */
+    bool is_graph;
+    bool is_sent; /* next, to this stream. A node is told of when it is new */
+    void *stream;
 };
 
 #define MOST_CHECKS 2
@@ -100,6 +103,7 @@ void checks_note_overlap(uint64_t launch);
 
 /* Whether a check after that launch may have seen what another wrote. It takes 0 for any. */
 bool checks_may_overlap(uint64_t launch);
+#define OVERLAP_ADVICE "other work ran beside it; CUDA_LAUNCH_BLOCKING=1 keeps streams apart"
 
 /* False if one like it has been told of. Else the caller tells of it now. `origin` is anything
  * that stands for where the block was made. */

@@ -2,8 +2,9 @@
 
 #include <unistd.h>
 
-#define POLL_MICROSECONDS 1000
-#define MAX_POLLS 2000
+#include "base/clock.h"
+
+#define POLL_MICROSECONDS 100
 
 /* A stream was destroyed before its work had ended, and nothing can be asked about that work. */
 static atomic_bool lost_a_stream;
@@ -52,9 +53,10 @@ static bool mark_all_work(void *event, void *context)
     return marked;
 }
 
-static enum idleness wait_for(void *event, void *context)
+static enum idleness wait_for(void *event, void *context, uint64_t deadline)
 {
-    for (int polls = 0; polls < MAX_POLLS; polls++) {
+    for (bool is_late = false; !is_late;) {
+        is_late = clock_nanoseconds() >= deadline;
         if (cuda.cuEventQuery(event) != CUDA_ERROR_NOT_READY
             && !(idle_needs_streams() && has_busy_stream(context)))
             return lost_a_stream ? PERHAPS_IDLE : IDLE;
@@ -63,13 +65,14 @@ static enum idleness wait_for(void *event, void *context)
     return BUSY;
 }
 
-enum idleness idle_wait(void *context)
+enum idleness idle_wait(void *context, uint64_t patience_ns)
 {
     void *event = NULL;
     if (cuda.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != 0)
         return PERHAPS_IDLE;
-    enum idleness idleness =
-        mark_all_work(event, context) ? wait_for(event, context) : PERHAPS_IDLE;
+    enum idleness idleness = mark_all_work(event, context)
+                               ? wait_for(event, context, clock_nanoseconds() + patience_ns)
+                               : PERHAPS_IDLE;
     cuda.cuEventDestroy_v2(event);
     return idleness;
 }

@@ -11,8 +11,10 @@ enum idleness {
     BUSY,
 };
 
-/* Waits a while for the work of all the streams of the current context. */
-enum idleness idle_wait(void *context);
+#define LAST_PATIENCE_NS UINT64_C(2000000000) /* before a context or the process ends */
+
+/* Waits that long at most for the work of all the streams of the current context. */
+enum idleness idle_wait(void *context, uint64_t patience_ns);
 
 /* A driver before 12.5 cannot be asked about a whole context, so each stream's end matters. The
  * caller keeps this apart from its waits. */

@@ -124,7 +124,7 @@ struct tool {
 
     /* Checks of memory, as model/checks.h has them. The first gives false if it has no kernel. */
     bool (*check_of)(struct context *context, struct check_kernel *kernel);
-    void (*launch_given)(const struct given_launch *launch); /* before it is sent */
+    void (*launch_given)(const struct given_launch *launch);
     void (*faulted)(int status, const struct given_launch *suspects, size_t count);
     void (*fault_met)(int status);
     void (*error_found)(const struct memory_error *error);

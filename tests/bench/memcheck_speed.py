@@ -1,8 +1,12 @@
 """What `--memcheck` costs on a GPU, beside compute-sanitizer. Times are in microseconds."""
 
+import importlib.util
+import statistics
 import sys
 import tempfile
 from pathlib import Path
+
+from profile_speed import SCRIPT
 
 from support import compile_cuda, has_gpu, run, toolkit
 from support.device_malloc import SOURCES
@@ -40,6 +44,17 @@ def time_heap(folder: Path) -> None:
         print(f"device heap, {name:8} CUDA's {own[index]} ms, checked {checked[index]} ms")
 
 
+def time_step(folder: Path) -> None:
+    def step(*options: str, **env: object) -> float:
+        lines = run_in(folder, *options, sys.executable, SCRIPT, env=env, stdin="\n" * 8).stdout
+        return 1e3 * statistics.median(map(float, lines.split()))
+
+    plain = step("--set", "DISABLE=1")
+    for name, cache in (("each tensor", None), ("segments", 0)):
+        time = step("--memcheck", PYTORCH_NO_CUDA_MEMORY_CACHING=cache)
+        print(f"a GPT-2 step of {plain:.0f} ms, guarding {name}: {time / plain:.1f}x")
+
+
 def main() -> None:
     if not has_gpu():
         print("memcheck_speed: skipped, needs a GPU", file=sys.stderr)
@@ -47,6 +62,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         time_launches(Path(folder))
         time_heap(Path(folder))
+        if importlib.util.find_spec("torch"):
+            time_step(Path(folder))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from support import FIXTURES, compile_c, cupatch, patch, run, toolkit
 from support.memcheck import (
     HEALTHY,
     MISUSES,
-    check_disguise,
+    STORY_CHECKS,
     check_healthy,
     check_misuse,
     checked,
@@ -68,8 +68,12 @@ def test_its_kernel_assembles(app, tmp_path):
 # ---- Placement ----
 
 
-def test_guarded_memory_passes_for_the_drivers_own(app, tmp_path):
-    check_disguise(app, tmp_path)
+@pytest.mark.parametrize("check", STORY_CHECKS, ids=lambda each: each.__name__)
+def test_what_holds_on_any_driver(app, tmp_path, check):
+    check(app, tmp_path)
+
+
+def test_rows_have_the_drivers_pitch(app, tmp_path):
     assert checked(tmp_path, app, "allocate_pitched").stdout == "pitch 1024 0\n"
 
 
@@ -214,6 +218,7 @@ def test_a_process_with_pytorch_is_told_of_its_allocator(tmp_path, value, state)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
+        ("--memcheck=after", "use 1, before or 0"),
         ("--set MEMCHECK=after", "use 1, before or 0"),
         ("--memcheck --set MEMCHECK_ALIGN=24", "use 16, 32"),
         ("--memcheck --record run.rec", "a recording cannot hold the guards"),

@@ -2,16 +2,17 @@
 
 import json
 import os
+import shlex
 import sys
 
 import pytest
 
-from support import FIXTURES, patch, require_package, run, stripped
+from support import FIXTURES, patch, require_package, run, stripped, toolkit
 from support.device_malloc import SUM_LINE, expected_totals, program
 from support.memcheck import (
     HEALTHY,
     MISUSES,
-    check_disguise,
+    STORY_CHECKS,
     check_healthy,
     check_misuse,
     checked,
@@ -58,8 +59,12 @@ def test_a_healthy_program_raises_no_alarm(app, tmp_path, stories):
     check_healthy(app, tmp_path, stories)
 
 
-def test_guarded_memory_passes_for_the_drivers_own(app, tmp_path):
-    check_disguise(app, tmp_path)
+@pytest.mark.parametrize("check", STORY_CHECKS, ids=lambda each: each.__name__)
+def test_what_holds_on_any_driver(app, tmp_path, check):
+    check(app, tmp_path)
+
+
+def test_rows_have_the_drivers_pitch(app, tmp_path):
     assert checked(tmp_path, app, "allocate_pitched").stdout == run(app, "allocate_pitched").stdout
 
 
@@ -77,6 +82,19 @@ def test_a_planted_misuse_is_put_down_to_its_kernel(tmp_path, seed):
     assert "probably" not in done.stderr
     leaks = [(each["kernel"], each["blocks"]) for each in found.get("heap_leaks", [])]
     assert leaks == [(kernel, 1)] * (deed == "heap_leak")
+
+
+def test_the_printed_command_finds_the_instruction(tmp_path):
+    done, _ = under_memcheck(tmp_path, stripped(cuda_program("planted_misuse")), 0, status=1)
+    [line] = [each for each in done.stderr.splitlines() if "compute-sanitizer" in each]
+    _, name, *words = shlex.split(line)
+    assert "Invalid __global__ read" in run(toolkit() / "bin" / name, *words, status=None).stdout
+
+
+def test_a_texture_gets_the_alignment_that_the_message_asks_for(app, tmp_path):
+    refused = checked(tmp_path, app, "allocate", "texture", "wait", SIZE=768)
+    assert "set CUPATCH_MEMCHECK_ALIGN=512" in refused.stderr
+    check_healthy(app, tmp_path, "allocate texture", SIZE=768, CUPATCH_MEMCHECK_ALIGN=512)
 
 
 def test_the_checked_heap_counts_as_the_others_do(tmp_path):
@@ -109,6 +127,7 @@ def test_libraries_give_what_they_did(tmp_path, words):
         ("torch", "torch_step.py", {"CUPATCH_MEMCHECK": "before"}),
         ("torch", "torch_searched.py transformer 3", {}),
         ("torch", "torch_graph.py backend:native", {"PYTORCH_NO_CUDA_MEMORY_CACHING": 0}),
+        ("torch", "torch_graph.py backend:cudaMallocAsync", {}),
     ],
 )
 def test_frameworks_give_what_they_did(tmp_path, package, words, env):
@@ -117,4 +136,6 @@ def test_frameworks_give_what_they_did(tmp_path, package, words, env):
     done = check_unchanged(
         tmp_path, sys.executable, FIXTURES / "python" / script, *arguments, **env
     )
-    assert ("PyTorch's caching allocator" in done.stderr) == (package != "cupy")
+    assert ("PyTorch's caching allocator" in done.stderr) == (
+        package != "cupy" and "Async" not in words
+    )

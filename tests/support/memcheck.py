@@ -50,6 +50,7 @@ MISUSES = [
     ),
     ("allocate reset write_inside", {}, "use_after_free", "add_direct"),
     ("allocate copy_over", {}, "overrun", None),
+    ("allocate write_word_after", {}, "overrun", None),
     ("allocate set_over", {}, "overrun", None),
     ("allocate set_rows_over", {}, "overrun", None),
     ("allocate copy_rows_over", {}, "overrun", None),
@@ -71,6 +72,8 @@ HEALTHY = [
     "allocate healthy reset allocate healthy",
     "churn crowd allocate healthy free",
     "unguardable healthy free",
+    "allocate_in_stream capture pass_pointer build close_gate free_in_stream graph open_gate",
+    "allocate_in_stream wait close_gate free_in_stream other_stream healthy open_gate",
     "allocate share healthy free",
 ]
 
@@ -121,3 +124,26 @@ def check_disguise(app: Path, folder: Path) -> None:
         "attributes 1 700 1",
         "offset 256 last ffffffff",
     ]
+
+
+def check_second_culprit(app: Path, folder: Path) -> None:
+    stories = "allocate write_after healthy write_after store_after healthy wait"
+    assert checked(folder, app, *stories.split()).errors == [
+        ("overrun", "add_direct"),
+        ("overrun", "stash_pointer"),
+    ]
+
+
+def check_refusals(app: Path, folder: Path) -> None:
+    stories = ("allocate", "break_captures", "retain", "wait")
+    result = checked(folder, app, *stories)
+    assert result.stdout == run(app, *stories).stdout
+    assert (result.stdout.split()[:2], result.errors) == (["900", "901"], [])
+
+
+def check_borrower(app: Path, folder: Path) -> None:
+    result = checked(folder, app, "allocate", "share", "healthy", "wait", OVERRUN=1)
+    assert (result.errors, result.stderr.count("overrun, probably in add_direct")) == ([], 1)
+
+
+STORY_CHECKS = [check_disguise, check_second_culprit, check_refusals, check_borrower]

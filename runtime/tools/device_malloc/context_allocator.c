@@ -154,7 +154,8 @@ void context_allocator_read(struct context_allocator *allocator)
     struct error error;
     void *stream = NULL;
     bool entered = context_enter(allocator->context, &stream, &error);
-    enum idleness idleness = entered ? idle_wait(allocator->context) : PERHAPS_IDLE;
+    enum idleness idleness =
+        entered ? idle_wait(allocator->context, LAST_PATIENCE_NS) : PERHAPS_IDLE;
     if (!is_file) {
         allocator->totals = builtin_read(&allocator->builtin, entered ? stream : NULL);
         allocator->totals.incomplete |= idleness != IDLE;

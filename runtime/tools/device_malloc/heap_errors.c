@@ -52,7 +52,7 @@ void heap_error_tell(const struct check_report *report)
         print_block(&text, report);
     message("  %s", buffer_text(&text));
     if (!is_sure)
-        message("  other work ran beside it; CUDA_LAUNCH_BLOCKING=1 tells which it was");
+        message("  " OVERLAP_ADVICE);
     buffer_free(&text);
 }
 

@@ -31,13 +31,34 @@ static bool is_proper(const struct cupatch_call *call)
                 && (element == 4 || element == 8 || element == 16)));
 }
 
+/* A capture may forbid the call, by rules that the driver knows. So that is asked for a byte. */
+static int refusal_for_capture(const struct cupatch_call *call)
+{
+    uint64_t address = 0;
+    if (is_in_stream(call) || streams_maybe_capturing == 0)
+        return 0;
+    int mode = driver_relax_capture();
+    driver_restore_capture(mode);
+    int status = mode == CU_STREAM_CAPTURE_MODE_RELAXED ? 0 : cuda.cuMemAlloc_v2(&address, 1);
+    if (address)
+        cuda.cuMemFree_v2(address);
+    return status == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? status : 0;
+}
+
+static bool names_unknown_pool(const struct cupatch_call *call)
+{
+    return is_in_stream(call) && parameter_with(call->function, ROLE_STREAM) > 2
+        && !object_of(KIND_POOL, pointer_argument(call, 2));
+}
+
 /* NULL if the allocation is not one to guard. */
 static struct edge_table *table_for(const struct cupatch_call *call,
                                     const struct allocation *wanted)
 {
     bool is_pooled = wanted->kind == CUPATCH_MEMORY_POOL;
     if (wanted->space != SPACE_ADDRESSES || !is_proper(call)
-        || (is_pooled ? pools_are_left : wanted->kind != CUPATCH_MEMORY_DEVICE))
+        || (is_pooled ? pools_are_left || names_unknown_pool(call)
+                      : wanted->kind != CUPATCH_MEMORY_DEVICE || refusal_for_capture(call)))
         return NULL;
     struct context *context =
         is_pooled ? context_of_stream(stream_argument(call)) : wanted->context;
@@ -145,22 +166,25 @@ void allocation_freeing(struct cupatch_call *call)
         return;
     uint64_t address = number_argument(call, 0);
     const struct stack *stack = stack_here();
+    int refusal = refusal_for_capture(call);
     lock_take(&memcheck_lock);
     struct guard *guard = guard_at(address);
     struct guard found = guard ? *guard : (struct guard){0};
     bool is_valid = guard && guard->state == GUARD_LIVE && guard->given.address == address;
-    if (is_valid)
+    if (is_valid && !refusal) {
+        guard->freeing_stream = stream_argument(call);
         begin_freeing(guard, stack);
+    }
     lock_release(&memcheck_lock);
     if (!guard)
         return;
     if (!is_valid)
         error_in_free(call, address, &found);
     else if (is_in_stream(call))
-        retire_if_due(false);
-    cupatch_skip(call, !is_valid            ? CUDA_ERROR_INVALID_VALUE
-                       : is_in_stream(call) ? 0
-                                            : retire_for_free(address));
+        retire_if_due();
+    cupatch_skip(call, !is_valid                       ? CUDA_ERROR_INVALID_VALUE
+                       : refusal || is_in_stream(call) ? refusal
+                                                       : retire_for_free(address));
 }
 
 void allocation_freed(const struct cupatch_call *call)

@@ -9,6 +9,8 @@ static void answer(void *out, uint64_t attribute, const struct guard *guard)
         memcpy(out, &guard->given.address, sizeof guard->given.address);
     if (out && attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
         memcpy(out, &guard->given.size, sizeof guard->given.size);
+    if (out && attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE && !guard->is_shared)
+        *(bool *)out = !guard->outlives_context;
     if (out && attribute == CU_POINTER_ATTRIBUTE_CONTEXT && !guard->outlives_context)
         memcpy(out, (const void *)&context, sizeof context);
 }
@@ -31,6 +33,15 @@ void disguise_location(const struct cupatch_call *call)
     } else if (guard) {
         answer(pointer_argument(call, 0), number_argument(call, 1), guard);
     }
+    lock_release(&memcheck_lock);
+}
+
+/* Libraries ask for the handle to learn whether the program has mapped the memory itself. */
+void disguise_physical(struct cupatch_call *call)
+{
+    lock_take(&memcheck_lock);
+    if (guard_at(number_argument(call, 1)))
+        cupatch_skip(call, CUDA_ERROR_INVALID_VALUE);
     lock_release(&memcheck_lock);
 }
 

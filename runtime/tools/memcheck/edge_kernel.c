@@ -5,7 +5,7 @@
 _Static_assert(sizeof(struct check_arguments) == 40 && offsetof(struct check_arguments, state) == 24
                    && sizeof(struct check_report) == 40 && sizeof(struct edge_head) == 32
                    && CHECK_THREADS == 256 && MAILBOX_REPORTS == 4096 && GUARD_BYTE == 0xa5
-                   && EDGE_SIZE_SHIFT == 54,
+                   && EDGE_SIZE_SHIFT == 54 && EDGE_LIVES == 0x38000000000000,
                "as in the kernel");
 
 /* clang-format off */
@@ -19,6 +19,15 @@ _Static_assert(sizeof(struct check_arguments) == 40 && offsetof(struct check_arg
     "    shl.b64 %x, %ones, %t;\n"                                                                 \
     "    xor.b64 " word ", " word ", 0xa5a5a5a5a5a5a5a5;\n"                                        \
     "    and.b64 " word ", " word ", %x;\n"
+
+/* Puts those bits right, and no others: the word may have bytes of the program's. */
+#define MEND(word, place)                                                                          \
+    "    setp.ne.u64 %p, " word ", 0;\n"                                                           \
+    "    and.b64 %x, " word ", 0xa5a5a5a5a5a5a5a5;\n"                                              \
+    "    @%p red.global.or.b64 [" place "], %x;\n"                                                 \
+    "    and.b64 %x, " word ", 0x5a5a5a5a5a5a5a5a;\n"                                              \
+    "    not.b64 %x, %x;\n"                                                                        \
+    "    @%p red.global.and.b64 [" place "], %x;\n"
 
 /* A warp takes an edge, and a lane 16 bytes of it. */
 const char edge_kernel[] =
@@ -55,7 +64,7 @@ const char edge_kernel[] =
     "    add.u32 %index, %index, %stride;\n"
     "    mad.wide.u32 %entry, %t, 8, %state;\n"
     "    ld.global.u64 %edge, [%entry+32];\n"
-    "    and.b64 %start, %edge, 0x3fffffffffffff;\n"
+    "    and.b64 %start, %edge, 0x7ffffffffffff;\n"
     "    shr.u64 %end, %edge, 54;\n"
     "    add.u64 %end, %end, %start;\n"
     "    and.b64 %at, %start, -16;\n"
@@ -67,6 +76,8 @@ const char edge_kernel[] =
     "    @%p ld.global.v2.b64 {%low, %high}, [%at];\n"
     COMPARE("%low", "%at")
     COMPARE("%high", "%next")
+    MEND("%low", "%at")
+    MEND("%high", "%next")
     "    setp.eq.u64 %p, %low, 0;\n"
     "    @%p mov.b64 %low, %high;\n"
     "    @%p mov.b64 %at, %next;\n"
@@ -76,7 +87,11 @@ const char edge_kernel[] =
     "    clz.b32 %votes, %votes;\n"
     "    setp.ne.u32 %p, %votes, %lane;\n"
     "    @%p bra next_edge;\n"
-    "    atom.global.cas.b64 %x, [%entry+32], %edge, 0;\n"
+    "    and.b64 %x, %edge, 0x38000000000000;\n"
+    "    setp.eq.u64 %p, %x, 0;\n"
+    "    sub.u64 %x, %edge, 0x8000000000000;\n"
+    "    @%p mov.b64 %x, 0;\n"
+    "    atom.global.cas.b64 %x, [%entry+32], %edge, %x;\n"
     "    setp.ne.u64 %p, %x, %edge;\n"
     "    @%p bra next_edge;\n"
     "    atom.global.add.u32 %u, [%state+8], 1;\n"

@@ -6,8 +6,10 @@
 
 #define EDGE_KERNEL CHECK_KERNEL_PREFIX "edges"
 
-/* An edge is its address, and above that its size; or 0. It ends at a multiple of 16, and lies
- * within this many bytes from one. The kernel clears an edge that it reports. */
+/* An edge is its address, above that its lives, and then its size; or 0. It ends at a multiple of
+ * 16, and lies within this many bytes from one. When the kernel reports it, it mends the pattern
+ * and takes a life, so that one wrong kernel in a loop cannot fill the mailbox. */
+#define EDGE_LIVES (UINT64_C(7) << 51)
 #define EDGE_SIZE_SHIFT 54
 #define EDGE_REACH 512
 

@@ -159,21 +159,36 @@ static int write_edge(const struct guard *guard, size_t side, uint64_t edge, voi
     return write_word(guard->table, offset, edge, stream);
 }
 
-int edges_paint(const struct guard *guard, void *stream)
+int edges_enter(const struct guard *guard, void *stream)
 {
-    uint64_t first = edge_of(guard, 0).address;
-    uint64_t end = range_end(edge_of(guard, 1));
-    bool is_small = guard->given.size < (1U << 20); /* one call is quicker than two */
-    int status = is_small ? cuda.cuMemsetD8Async(first, GUARD_BYTE, end - first, stream) : 0;
+    int status = 0;
     for (size_t side = 0; status == 0 && side < 2; side++) {
         struct range edge = edge_of(guard, side);
-        if (edge.size > 0 && !is_small)
-            status = cuda.cuMemsetD8Async(edge.address, GUARD_BYTE, edge.size, stream);
-        if (edge.size > 0 && status == 0)
-            status = write_edge(guard, side, edge.address | edge.size << EDGE_SIZE_SHIFT, stream);
+        if (edge.size > 0)
+            status = write_edge(guard, side,
+                                edge.address | EDGE_LIVES | edge.size << EDGE_SIZE_SHIFT, stream);
     }
-    return status ? status
-                  : cuda.cuMemsetD8Async(guard->given.address, NEW_BYTE, guard->given.size, stream);
+    return status;
+}
+
+static int fill(struct range range, unsigned char byte, void *stream)
+{
+    return range.size > 0 ? cuda.cuMemsetD8Async(range.address, byte, range.size, stream) : 0;
+}
+
+/* For a small one, one call over both edges is quicker than two. */
+int edges_paint(const struct guard *guard, void *stream)
+{
+    struct range before = edge_of(guard, 0);
+    struct range after = edge_of(guard, 1);
+    if (guard->given.size < (1U << 20)) {
+        before.size = range_end(after) - before.address;
+        after.size = 0;
+    }
+    int status = fill(before, GUARD_BYTE, stream);
+    status = status ? status : fill(after, GUARD_BYTE, stream);
+    status = status ? status : fill(guard->given, NEW_BYTE, stream);
+    return status ? status : edges_enter(guard, stream);
 }
 
 static int check(const struct edge_table *table, uint32_t first, uint32_t count)
@@ -202,7 +217,7 @@ void edges_check_last(struct edge_table *table)
     if (!table || table == &refused || !edge_table_enter(table, &mode))
         return;
     int status = 0;
-    if (idle_wait(table->context) == BUSY)
+    if (idle_wait(table->context, LAST_PATIENCE_NS) == BUSY)
         message("CUPATCH_MEMCHECK: a kernel is still running, so its errors are not known");
     else if (table->place_count == 0 || (status = check(table, 0, table->place_count)) == 0)
         status = cuda.cuStreamSynchronize(table->stream);

@@ -21,7 +21,9 @@ static void print_block(struct buffer *text, const struct guard *guard)
     stack_print_place(text, guard->state == GUARD_IMPORTED ? ", opened at " : ", allocated at ",
                       guard->allocated);
     if (guard->state == GUARD_FREEING || guard->state == GUARD_FREED)
-        stack_print_place(text, ", freed at ", guard->freed);
+        stack_print_place(text,
+                          guard->went_with_context ? ", gone with its context at " : ", freed at ",
+                          guard->freed);
 }
 
 static void print_offset(struct buffer *text, uint64_t address, const struct guard *guard)
@@ -78,7 +80,8 @@ void error_in_free(const struct cupatch_call *call, uint64_t address, const stru
     struct buffer text = {0};
     if (!guard) {
         buffer_printf(&text, "  no allocation that it may free starts at %#" PRIx64, address);
-    } else if (address == guard->given.address && guard->state != GUARD_IMPORTED) {
+    } else if (address == guard->given.address && guard->state != GUARD_IMPORTED
+               && !guard->went_with_context) {
         buffer_puts(&text, "  it is the second free of ");
         print_block(&text, guard);
     } else {
@@ -111,6 +114,18 @@ static void say_others(struct buffer *text, const struct guard *guard,
     }
 }
 
+/* NULL if the launch before the check is to blame for certain. */
+static const char *doubt_about(const struct check_report *report, const struct guard *guard)
+{
+    if (!report->site)
+        return "it was found only at a free or at the end, so any earlier launch may have done it";
+    if (checks_may_overlap(report->launch))
+        return OVERLAP_ADVICE;
+    if (guard->export_key || guard->state == GUARD_IMPORTED)
+        return "another process has that memory too";
+    return guards_have_peers ? "other devices can reach that memory too" : NULL;
+}
+
 /* A check sees what any stream has written. Then the launches that had the pointer are likelier. */
 void error_in_edge(const struct check_report *report)
 {
@@ -118,7 +133,8 @@ void error_in_edge(const struct check_report *report)
     if (!copy_guard(report->address, &guard))
         return;
     const struct launch_site *checked = site_numbered(report->site);
-    bool is_sure = checked && !checks_may_overlap(report->launch) && !guards_have_peers;
+    const char *doubt = doubt_about(report, &guard);
+    bool is_sure = !doubt;
     const struct launch_site *site =
         is_sure || was_given(&guard, checked) || !guard.sites[0] ? checked : guard.sites[0];
     struct memory_error error = {
@@ -131,14 +147,15 @@ void error_in_edge(const struct check_report *report)
     buffer_printf(&text, "%s%s in ", memory_error_words(error.kind),
                   is_sure || !site ? "" : ", probably");
     site_print(&text, site, site == checked ? report->launch : 0);
+    buffer_puts(&text, site && site == checked && !report->launch ? ", in a graph" : "");
     say(&text);
     buffer_puts(&text, "  it wrote to ");
     print_offset(&text, report->address, &guard);
     say(&text);
     if (!is_sure)
         say_others(&text, &guard, site);
-    if (!is_sure && checked)
-        message("  other work ran beside it; CUDA_LAUNCH_BLOCKING=1 tells which it was");
+    if (doubt)
+        message("  %s", doubt);
     buffer_free(&text);
 }
 
@@ -164,16 +181,16 @@ static void say_candidates(struct buffer *text, const struct given_launch *launc
         const struct passed_pointer *pointer = &launch->pointers->items[i];
         struct guard guard;
         bool is_new = copy_guard(pointer->address, &guard) && guard.state != GUARD_FREED
-                   && !guard.is_shared && count < SHOWN_CANDIDATES;
+                   && count < SHOWN_CANDIDATES;
         for (size_t j = 0; is_new && j < count; j++)
             is_new = shown[j] != guard.given.address;
         if (!is_new)
             continue;
         if (count == 0) {
-            buffer_puts(text, "  these are the allocations that ");
+            buffer_puts(text, "  ");
             site_print(
                 text, &(struct launch_site){launch->site->kernel, .words = launch->site->words}, 0);
-            buffer_puts(text, " may have left:");
+            buffer_puts(text, " may have gone outside one of these allocations:");
             say(text);
         }
         shown[count++] = guard.given.address;
@@ -238,8 +255,7 @@ void error_in_fault(int status, const struct given_launch *suspects, size_t coun
         return;
 
     struct buffer text = {0};
-    for (size_t i = 0; error.kind == MEMORY_ILLEGAL_ADDRESS && i < count && i < SHOWN_SUSPECTS;
-         i++) {
+    for (size_t i = 0; i < count && i < SHOWN_SUSPECTS; i++) {
         if (suspects[i].site)
             say_candidates(&text, &suspects[i]);
     }

@@ -207,7 +207,10 @@ static int open_handle(const struct ipc_handle *handle, uint64_t *address)
     *address = guard->given.address;
     lock_take(&memcheck_lock);
     bool is_known = guard_add(guard);
+    bool is_checked = is_known && guard->table && edges_take_place(guard->table, guard);
     lock_release(&memcheck_lock);
+    if (is_checked && edges_enter(guard, guard->table->stream) == 0)
+        cuda.cuStreamSynchronize(guard->table->stream);
     if (!is_known)
         free(guard);
     return 0;

@@ -19,14 +19,15 @@ static int is_pytorch(struct dl_phdr_info *object, size_t size, void *unused)
 static void explain_pytorch(void)
 {
     static atomic_flag is_done = ATOMIC_FLAG_INIT;
-    if (atomic_flag_test_and_set(&is_done) || !dl_iterate_phdr(is_pytorch, NULL))
+    if (atomic_flag_test_and_set(&is_done) || !dl_iterate_phdr(is_pytorch, NULL)
+        || pytorch_has_backend())
         return;
     const char *value = getenv(PYTORCH_NO_CACHE);
     if (value && strcmp(value, "0") != 0)
         message("memcheck: PyTorch's caching allocator is off, by %s=%s, so that each tensor is "
                 "guarded; that is slower, and CUDA graphs need it to be 0",
                 PYTORCH_NO_CACHE, value);
-    else if (!pytorch_has_backend())
+    else
         message("memcheck: PyTorch's caching allocator is on, so its segments are guarded, and "
                 "not its tensors; %s=1 turns it off",
                 PYTORCH_NO_CACHE);
@@ -60,6 +61,7 @@ static bool wants(void *context, const struct cupatch_function *function)
     return function->api == CUPATCH_DRIVER_API && meaning != MEANING_UNKNOWN
         && (allocates(meaning) || meaning == MEANING_FREES || meaning == MEANING_GETS_POOL
             || meaning == MEANING_INITIALIZES || meaning == MEANING_WAITS
+            || meaning == MEANING_ACCESSES_MEMORY || meaning == MEANING_RETAINS_PHYSICAL
             || has_trait(function, TRAIT_LOCATES | TRAIT_OF_IPC_MEMORY | TRAIT_OPENS_TO_PEERS
                                        | TRAIT_BINDS_TEXTURE));
 }
@@ -69,6 +71,10 @@ static void enter(void *context, struct cupatch_call *call)
     (void)context;
     if (has_trait(call->function, TRAIT_OF_IPC_MEMORY))
         ipc_answer(call);
+    else if (meaning_of(call->function) == MEANING_ACCESSES_MEMORY)
+        accesses_check_word(call);
+    else if (meaning_of(call->function) == MEANING_RETAINS_PHYSICAL)
+        disguise_physical(call);
 }
 
 static void check_at_exit(void)
@@ -122,7 +128,7 @@ static void leave(void *context, struct cupatch_call *call)
     else if (has_trait(function, TRAIT_OPENS_TO_PEERS))
         placement_open_to_peers();
     else if (waits_for_context(function))
-        retire_if_due(true);
+        retire_freed();
     else if (makes_special_pool(call))
         allocations_leave_pools();
 }

@@ -53,6 +53,9 @@ struct guard {
     uint32_t place;           /* in that */
     uint64_t export_key;      /* 0 unless another process has been given a handle */
     const struct stack *allocated, *freed;
+    void *freeing_stream;
+    bool is_put_off; /* a wait for it has been given up, and is not tried again */
+    bool went_with_context;
     const struct launch_site *sites[KEPT_SITES]; /* that were last given a pointer into it */
     TAILQ_ENTRY(guard) link;                     /* in the list of its state */
 };
@@ -133,7 +136,8 @@ bool edges_check_of(struct context *context, struct check_kernel *kernel);
 bool edges_take_place(struct edge_table *table, struct guard *guard);
 void edges_return_place(struct guard *guard);
 
-/* These send work to the stream, and give the driver's status. */
+/* These send work to a stream, and give the driver's status. The second fills the memory first. */
+int edges_enter(const struct guard *guard, void *stream);
 int edges_paint(const struct guard *guard, void *stream);
 int edges_withdraw(const struct guard *guard);
 
@@ -164,8 +168,10 @@ int retire_freed(void);
 int retire_for_free(uint64_t address);
 int retire_import(uint64_t address);
 
-/* The same if much is waiting; or, if it is wanted, anything. */
-void retire_if_due(bool is_wanted);
+/* The program has not asked for these waits, and its work may be waiting for the host. So they are
+ * given up after a while. The first is for when much is waiting. */
+void retire_if_due(void);
+void retire_soon(bool is_patient);
 
 /* Releases the addresses of freed memory, beyond its budget or all. */
 void retire_addresses(bool all);
@@ -177,6 +183,7 @@ void retire_after_fork(void);
 /* ---- accesses.c: copies, memsets and launches, before they are sent ---- */
 
 void accesses_check(struct work *work);
+void accesses_check_word(struct cupatch_call *call); /* that a stream writes */
 void accesses_note_launch(const struct given_launch *launch);
 
 /* ---- errors.c: each gets copies of guards ---- */
@@ -192,6 +199,7 @@ void error_in_fault(int status, const struct given_launch *suspects, size_t coun
 /* ---- disguise.c: where a guard must pass for the driver's own allocation ---- */
 
 void disguise_location(const struct cupatch_call *call);
+void disguise_physical(struct cupatch_call *call);
 void disguise_explain_texture(const struct cupatch_call *call);
 
 /* ---- ipc.c: the driver's handles do not work on mapped memory, so cupatch makes its own ---- */

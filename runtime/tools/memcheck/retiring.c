@@ -4,9 +4,15 @@
  */
 #include "tools/memcheck/memcheck.h"
 
+#include "model/idle.h"
+
 /* Stream-ordered frees wait for the next wait for the device, up to these. */
 #define MOST_WAITING 256
 #define MOST_WAITING_BYTES (UINT64_C(4) << 30)
+
+/* For a wait of cupatch's own, and for a mere look. */
+#define PATIENCE_NS 1000000000
+#define GLANCE_NS 1000000
 
 /* The addresses of freed memory stay unmapped, up to these. */
 #define MOST_FREED 16384
@@ -108,6 +114,11 @@ static int retire(const struct guard_batch *batch)
 int retire_freed(void)
 {
     struct guard_batch batch = {0};
+    lock_take(&memcheck_lock);
+    bool has_any = guards_count(GUARD_FREEING) > 0;
+    lock_release(&memcheck_lock);
+    if (!has_any)
+        return 0;
     lock_take(&retiring);
     add_all(&batch, GUARD_FREEING);
     int status = retire(&batch);
@@ -142,14 +153,54 @@ int retire_import(uint64_t address)
     return status;
 }
 
-void retire_if_due(bool is_wanted)
+static bool becomes_idle(const struct guard_batch *batch, uint64_t patience_ns)
 {
+    bool is_idle = true;
+    int mode = 0;
+    for (const struct edge_table *table = edge_tables; table && is_idle; table = table->next) {
+        if (may_have_used(table, batch) && edge_table_enter(table, &mode)) {
+            is_idle = idle_wait(table->context, patience_ns) == IDLE;
+            edge_table_leave(mode);
+        }
+    }
+    return is_idle;
+}
+
+void retire_soon(bool is_patient)
+{
+    struct guard_batch batch = {0};
+    if (!lock_take_within(&retiring, GLANCE_NS))
+        return;
+    add_all(&batch, GUARD_FREEING);
+    if (becomes_idle(&batch, is_patient ? PATIENCE_NS : GLANCE_NS)) {
+        retire(&batch);
+    } else {
+        lock_take(&memcheck_lock);
+        ARRAY_EACH (guard, &batch)
+            (*guard)->is_put_off = true;
+        lock_release(&memcheck_lock);
+    }
+    lock_release(&retiring);
+    array_free(&batch);
+}
+
+/* Those that have been put off are the oldest. */
+void retire_if_due(void)
+{
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+    const struct guard *guard = NULL;
     lock_take(&memcheck_lock);
-    bool is_due = guards_count(GUARD_FREEING) >= (is_wanted ? 1 : MOST_WAITING)
-               || guards_bytes(GUARD_FREEING) > MOST_WAITING_BYTES;
+    TAILQ_FOREACH_REVERSE(guard, guards_in(GUARD_FREEING), guard_list, link)
+    {
+        if (guard->is_put_off)
+            break;
+        count++;
+        bytes += guard->mapped.size;
+    }
     lock_release(&memcheck_lock);
-    if (is_due)
-        retire_freed();
+    if (count >= MOST_WAITING || bytes > MOST_WAITING_BYTES)
+        retire_soon(true);
 }
 
 void retire_context(struct edge_table *table)
@@ -167,7 +218,8 @@ void retire_context(struct edge_table *table)
         bool stays = guard->state == GUARD_LIVE && guard->outlives_context && !guard->is_shared;
         if (is_own) {
             guard->table = NULL;
-            guard->freed = guard->freed || stays ? guard->freed : stack;
+            guard->went_with_context = guard->state == GUARD_LIVE && !stays;
+            guard->freed = guard->went_with_context ? stack : guard->freed;
         }
         *each = is_own && !stays ? guard : NULL;
     }

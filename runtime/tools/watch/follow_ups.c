@@ -13,16 +13,20 @@ struct given_launch operation_given(const struct operation *operation)
     return (struct given_launch){
         site_of(is_kernel ? operation->name : NULL, words, operation->stack),
         .pointers = is_graph ? NULL : &operation->pointers,
+        .is_graph = is_graph,
     };
 }
 
-struct follow_up follow_up_prepare(struct context *context, const struct operation *operation,
-                                   const struct graph_view *view)
+struct follow_up follow_up_prepare(struct context *context, void *stream,
+                                   const struct operation *operation, const struct graph_view *view)
 {
     if (!checks_are_on
         || (operation->kind != OPERATION_KERNEL && operation->kind != OPERATION_GRAPH))
         return (struct follow_up){.checks.count = 0};
     struct given_launch given = operation_given(operation);
+    given.pointers = view ? &view->pointers : given.pointers;
+    given.is_sent = true;
+    given.stream = stream;
     checks_tell_launch(&given);
     struct follow_up follow_up = {checks_of(context),
                                   {.site = given.site ? given.site->number : 0}};

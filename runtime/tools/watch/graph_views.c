@@ -13,6 +13,7 @@ void graph_view_release(struct graph_view *view)
     ARRAY_EACH (node, &view->nodes)
         array_free(&node->operation.pointers);
     array_free(&view->nodes);
+    array_free(&view->pointers);
     graph_marks_release(view->marks);
     free(view);
 }
@@ -71,6 +72,8 @@ static void renew(struct graph_marks *marks, const struct graph *graph)
     for (size_t i = 0; checks_are_on && view && i < view->nodes.count; i++) {
         struct given_launch given = operation_given(&view->nodes.items[i].operation);
         checks_tell_launch(&given);
+        ARRAY_EACH (pointer, &view->nodes.items[i].operation.pointers)
+            array_push(&view->pointers, *pointer);
     }
     lock_take(&watch_lock);
     marks->users += view != NULL;

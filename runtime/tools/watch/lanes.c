@@ -256,7 +256,8 @@ void lane_call_begins(const struct cupatch_call *call, struct work *work)
     thread->work.view =
         is_graph ? graph_view_of(object_of(KIND_GRAPH, pointer_argument(call, 0)), context) : NULL;
     thread->work.kernel_number = follow_up_count(call);
-    thread->follow_up = follow_up_prepare(context, &thread->work.operation, thread->work.view);
+    thread->follow_up =
+        follow_up_prepare(context, stream, &thread->work.operation, thread->work.view);
     struct stream_key key = key_of(context, stream, thread);
     if (publish(thread, page, &key, launch_may_overlap(call)))
         thread->lane->is_blocking = is_blocking(context, stream);

@@ -147,7 +147,8 @@ struct graph_view {
     struct ARRAY(struct viewed_node {
         size_t step;
         struct operation operation;
-    }) nodes; /* by step; a child graph is several */
+    }) nodes;                        /* by step; a child graph is several */
+    struct passed_pointers pointers; /* of them all, while memory is checked */
 };
 
 /* For a launch. NULL if it has no marks. The caller is a user, so their words stay taken. */
@@ -165,7 +166,8 @@ struct follow_up {
 };
 
 /* Tells the tools of a launch or a graph, and gives the checks that are to follow it. */
-struct follow_up follow_up_prepare(struct context *context, const struct operation *operation,
+struct follow_up follow_up_prepare(struct context *context, void *stream,
+                                   const struct operation *operation,
                                    const struct graph_view *view);
 
 /* Of a launch, or a node. */
