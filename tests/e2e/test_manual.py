@@ -241,8 +241,8 @@ def test_each_allocator_meets_the_programs_module_and_the_heap_grows(tmp_path):
     (tmp_path / "wrapper.cu").write_text(example_with("device-malloc.md", "__wrap_malloc"))
     result = run_example("device-malloc.md", tmp_path)
     assert re.findall(r"device malloc \((\w+)\)", result.stderr) == ["stats", "pool"]
-    assert result.stderr.count("the module of take cannot be rebound") == 3
-    assert result.stdout.split() == ["8", "8", "8", "1024"]
+    assert result.stderr.count("the module of take cannot be rebound") == 4
+    assert result.stdout.split() == ["8", "8", "8", "8", "1024"]
 
 
 def test_a_shim_works_stored_and_also_preloaded(tmp_path):

@@ -178,7 +178,7 @@ def test_the_log_goes_to_the_folder_unless_that_is_for_a_profile(tmp_path: Path)
 
 def test_a_file_named_run_does_not_hide_the_command(tmp_path: Path) -> None:
     copy_of(init_program(), tmp_path, "run")
-    assert "COMMAND" in run_in(tmp_path, "--help").stdout.splitlines()[1]
+    assert "COMMAND" in run_in(tmp_path, "--help").stdout.split("\n\n")[0]
     run_in(tmp_path, "-o", "out", "./run")
     assert names_in(tmp_path) == ["out", "run"]
     assert calls_by_process(tmp_path / "out") == [1]

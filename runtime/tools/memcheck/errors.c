@@ -239,17 +239,17 @@ void error_in_fault(int status, const struct given_launch *suspects, size_t coun
         && status != CUDA_ERROR_INVALID_ADDRESS_SPACE)
         return;
     struct memory_error error = {.kind = MEMORY_ILLEGAL_ADDRESS};
-    const struct given_launch *culprit = count == 1 ? suspects : NULL;
+    struct given_launch culprit = count == 1 ? *suspects : (struct given_launch){0};
     struct guard guard;
     for (size_t i = count; status == CUDA_ERROR_ILLEGAL_ADDRESS && i-- > 0;) {
         if (is_given_freed(&suspects[i], &guard)) {
             error = (struct memory_error){MEMORY_USE_AFTER_FREE, .bytes = guard.given.size};
-            culprit = &suspects[i];
+            culprit = suspects[i];
         }
     }
-    if (culprit && culprit->site) {
-        error.kernel = culprit->site->kernel;
-        error.stack = culprit->site->stack;
+    if (culprit.site) {
+        error.kernel = culprit.site->kernel;
+        error.stack = culprit.site->stack;
     }
     if (!checks_add_error(&error, NULL))
         return;
@@ -259,7 +259,7 @@ void error_in_fault(int status, const struct given_launch *suspects, size_t coun
         if (suspects[i].site)
             say_candidates(&text, &suspects[i]);
     }
-    if (culprit && culprit->site)
-        say_commands(&text, culprit);
+    if (culprit.site)
+        say_commands(&text, &culprit);
     buffer_free(&text);
 }

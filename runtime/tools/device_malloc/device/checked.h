@@ -155,8 +155,9 @@ DEVICE void checked_free(const struct allocator *allocator, void *pointer)
     uint64_t size = pointer ? retire(allocator, pointer) : NO_SIZE;
     unsigned char *oldest =
         size == NO_SIZE ? NULL : take_turn(allocator, (unsigned char *)pointer - HEAP_EDGE, size);
+    const void *pooled = pool_holds(&allocator->pool, oldest) ? oldest : NULL;
     evict(allocator, oldest);
-    pool_free(&allocator->pool, lanes, oldest);
+    pool_free(&allocator->pool, lanes, pooled);
     count_free(allocator, lanes, pointer != NULL, size);
 }
 
