@@ -8,7 +8,7 @@
 
 #define MOST_ERRORS 200
 
-atomic_bool checks_are_on;
+atomic_bool checks_are_on, checks_cover_heap;
 
 static struct checked_process {
     struct ARRAY(struct told_error {

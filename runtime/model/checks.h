@@ -90,6 +90,9 @@ struct check_list {
 /* A tool that checks memory sets this as it starts. */
 extern atomic_bool checks_are_on;
 
+/* A context has code that calls the checked malloc. */
+extern atomic_bool checks_cover_heap;
+
 /* Watching calls these, and they ask or tell the tools. The caller holds no lock. */
 struct check_list checks_of(struct context *context);
 void checks_tell_launch(const struct given_launch *launch);

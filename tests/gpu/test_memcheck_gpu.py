@@ -84,11 +84,19 @@ def test_a_planted_misuse_is_put_down_to_its_kernel(tmp_path, seed):
     assert leaks == [(kernel, 1)] * (deed == "heap_leak")
 
 
-def test_the_printed_command_finds_the_instruction(tmp_path):
-    done, _ = under_memcheck(tmp_path, stripped(cuda_program("planted_misuse")), 0, status=1)
+@pytest.mark.parametrize("uses_heap", [True, False])
+def test_the_printed_command_finds_the_instruction(tmp_path, uses_heap):
+    command = (
+        (stripped(cuda_program("planted_misuse")), 0)
+        if uses_heap
+        else (faulting_program("misusing", on_gpu=True), "allocate", "read_after", "wait")
+    )
+    done, _ = under_memcheck(tmp_path, *command, status=1, SIZE=768)
     [line] = [each for each in done.stderr.splitlines() if "compute-sanitizer" in each]
     _, name, *words = shlex.split(line)
-    assert "Invalid __global__ read" in run(toolkit() / "bin" / name, *words, status=None).stdout
+    found = run(toolkit() / "bin" / name, *words, status=None, env={"SIZE": 768}).stdout
+    assert found.splitlines()[1].startswith("========= Invalid __global__ read of size 4"), found
+    assert ("--kernel-name" in words) != uses_heap
 
 
 def test_a_texture_gets_the_alignment_that_the_message_asks_for(app, tmp_path):

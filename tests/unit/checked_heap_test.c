@@ -13,9 +13,10 @@ static void *original_malloc(size_t size)
     return heap_blocks < heap_room ? (heap_blocks++, malloc(size)) : NULL;
 }
 
+static void (*volatile release)(void *pointer) = free; /* hidden from the analyser */
+
 static void original_free(void *pointer)
 {
-    static void (*volatile release)(void *pointer) = free; /* hidden from the analyser */
     heap_blocks--;
     release(pointer);
 }

@@ -59,6 +59,7 @@ static bool provide_sweep(struct builtin *builtin, void *module, struct error *e
                     "load its sweep", error)
         || !(builtin->mailbox = mailbox_open(heap_error_tell, error)))
         return false;
+    checks_cover_heap = true;
     builtin->allocator.checks.mailbox = (struct check_report *)builtin->mailbox->device_address;
     return true;
 }

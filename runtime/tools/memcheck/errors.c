@@ -218,8 +218,11 @@ static void say_commands(struct buffer *text, const struct given_launch *launch)
     if (!launch->site->kernel)
         return;
     message("  to find the instruction:");
-    buffer_puts(text, "    compute-sanitizer --kernel-name kne=");
-    text_shell_argument(text, launch->site->kernel);
+    buffer_puts(text, "    compute-sanitizer");
+    if (!checks_cover_heap) { /* it would not know the blocks that other kernels allocate */
+        buffer_puts(text, " --kernel-name kne=");
+        text_shell_argument(text, launch->site->kernel);
+    }
     print_own_command(text);
     say(text);
     if (!launch->kernel_number)
