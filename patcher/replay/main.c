@@ -174,17 +174,20 @@ static bool run_repeatedly(struct replay_job *job, struct replay_outcome *outcom
     }
 }
 
-/* Timing sends a graph's nodes one at a time, which hides a race between its branches. */
+/* Timing sends a graph's nodes one at a time, which hides a race between its branches. This pass
+ * leaves the figures that are held against those of the baseline, which is timed too. */
 static bool run_graphs_whole(struct replay_job *job, struct replay_outcome *outcome)
 {
     struct replay replay = job->given;
-    uint64_t nanoseconds = outcome->nanoseconds;
+    const struct replay_outcome timed = *outcome;
     if (!replay.timed || !job->index.has_built_lists || outcome->fault || outcome->was_stopped
         || outcome->different)
         return true;
     replay.timed = false;
     bool done = replay_run(&replay, outcome);
-    outcome->nanoseconds = nanoseconds;
+    outcome->nanoseconds = timed.nanoseconds;
+    outcome->presumed_host_bytes = timed.presumed_host_bytes;
+    outcome->unchecked = timed.unchecked;
     return done;
 }
 
