@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(cupatch VERSION 0.1.0 LANGUAGES C ASM
+project(cupatch VERSION 0.2.0 LANGUAGES C ASM
         DESCRIPTION "Rewrites a CUDA program so that its calls can be seen and hooked")
 
 set(CUPATCH_SYSROOT "" CACHE PATH "An older glibc to build against, with usr/include and lib64")

@@ -12,7 +12,7 @@ add_custom_target(cupatch_manual ALL DEPENDS ${manual} ${completion})
 
 install(FILES ${manual} DESTINATION share/man/man1)
 install(FILES ${completion} DESTINATION share/bash-completion/completions)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/cupatch)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md NOTICES DESTINATION share/doc/cupatch)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cupatch)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/fixtures/hooks DESTINATION share/doc/cupatch/fixtures)
 

@@ -2,10 +2,11 @@
 
 import os
 import re
-import shutil
+import shlex
 from pathlib import Path
 
 from support import CUPATCH, FIXTURES, ROOT, RUNTIME, compile_c, driver_flags, observe, patch, run
+from support.release import pip_install
 from support.target import LOADERS, TARGET
 
 # What glibc is made of, before and after 2.34.
@@ -38,18 +39,15 @@ def root_with_only_what_is_required(folder):
     return (f"-DCMAKE_FIND_ROOT_PATH={folder}", *modes)
 
 
-def test_an_install_built_without_toolkit_cmocka_or_lief_can_be_moved(tmp_path):
-    build, prefix = tmp_path / "build", tmp_path / "moved here"
+def test_what_pip_builds_without_toolkit_cmocka_or_lief_can_be_moved(tmp_path):
+    prefix = tmp_path / "moved here"
     folders = os.environ["PATH"].split(":")
     env = {"PATH": ":".join(f for f in folders if "cuda" not in f), "CUDA_HOME": None}
     confined = root_with_only_what_is_required(tmp_path / "root")
     # Without optimisation, because this is the slowest test.
     options = ("-DCMAKE_BUILD_TYPE=None", "-DCUPATCH_OTHER_MACHINE=OFF", *confined)
-    configured = run("cmake", "-G", "Ninja", "-S", ROOT, "-B", build, *options, env=env)
-    assert "cmocka was not found" in configured.stdout
-    run("cmake", "--build", build, env=env, timeout=600)
-    run("cmake", "--install", build, "--prefix", tmp_path / "prefix", env=env)
-    shutil.rmtree(build)
+    env |= {"CMAKE_ARGS": shlex.join(("-GNinja", "-DBUILD_TESTING=ON", *options))}
+    assert "cmocka was not found" in pip_install(tmp_path / "prefix", ROOT, env=env, timeout=600)
     (tmp_path / "prefix").rename(prefix)
     (tmp_path / "link").symlink_to(prefix / "bin/cupatch")
 

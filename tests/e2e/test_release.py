@@ -1,8 +1,9 @@
-"""The tarball and the .deb need nothing but an old libc, and nothing of the checkout."""
+"""The packages need nothing but an old libc, and nothing of the checkout."""
 
 import functools
 import gzip
 import json
+import os
 import re
 
 import pytest
@@ -27,6 +28,8 @@ from support.release import (
     loader,
     make_release,
     old_driver,
+    pip_install,
+    release_folder,
     unpack,
 )
 from support.releases import RELEASES
@@ -43,17 +46,26 @@ HOOK = """
 
 @pytest.fixture(scope="module")
 def prefixes(tmp_path_factory):
-    """A function that gives a machine's two packages, unpacked."""
+    """A function that gives a machine's packages, unpacked or installed."""
 
     @functools.cache
     def of(machine):
         folder = tmp_path_factory.mktemp("release")
-        tarball, deb = make_release(folder, machine)
+        tarball, deb, wheel = make_release(folder, machine)
         assert re.fullmatch(rf"cupatch-[\d.]+-linux-{machine}\.tar\.gz", tarball.name)
         run(require_program("dpkg-deb"), "--extract", deb, folder / "root")
         fields = run("dpkg-deb", "--show", "--showformat=${Architecture}, ${Depends}", deb).stdout
         assert fields == f"{DEBIAN_NAMES[machine]}, libc6 (>= 2.17)"
-        return {"tarball": unpack(tarball), "deb": folder / "root/usr"}
+        assert re.fullmatch(rf"cupatch-[\d.]+-py3-none-manylinux2014_{machine}\.whl", wheel.name)
+        foreign = (
+            "--platform",
+            f"manylinux2014_{machine}",
+            "--no-deps",
+            "--target",
+            folder / "venv",
+        )
+        pip_install(folder / "venv", wheel, *(() if machine == HOST else foreign))
+        return {"tarball": unpack(tarball), "deb": folder / "root/usr", "wheel": folder / "venv"}
 
     return of
 
@@ -110,6 +122,21 @@ def test_both_packages_have_the_same_files_and_no_path_of_the_checkout(prefixes,
     for name, file in tarball.items():
         assert file.read_bytes() == deb[name].read_bytes()
         assert f"{ROOT}/".encode() not in file.read_bytes(), name
+
+
+def test_the_wheel_installs_the_same_files(prefixes, machine):
+    installed = prefixes(machine)["wheel"]
+    for name, file in files_in(prefixes(machine)["tarball"]).items():
+        assert (installed / name).read_bytes() == file.read_bytes(), name
+        assert os.access(installed / name, os.X_OK) == os.access(file, os.X_OK), name
+
+
+def test_the_notices_name_each_library_that_is_linked_in(own_prefix):
+    notices = (own_prefix / "share/doc/cupatch/NOTICES").read_text()
+    commands = run("ninja", "-C", release_folder() / HOST, "-t", "commands").stdout
+    archives = set(re.findall(r"\blib(?!cupatch)[\w+]+\.a\b", commands))
+    assert "libcapstone.a" in archives
+    assert [each for each in archives if each not in notices] == []
 
 
 def test_links_in_the_installed_manual_lead_somewhere(own_prefix):
@@ -201,7 +228,7 @@ def test_the_runtime_exports_only_its_ways_in(prefix):
     }
 
 
-@pytest.mark.parametrize("kind", ["tarball", "deb"])
+@pytest.mark.parametrize("kind", ["tarball", "deb", "wheel"])
 def test_a_package_patches_and_traces_an_nvcc_program(prefixes, kind, tmp_path):
     def command(*arguments):
         return run(prefixes(HOST)[kind] / "bin/cupatch", *arguments, cwd=tmp_path)
@@ -213,9 +240,11 @@ def test_a_package_patches_and_traces_an_nvcc_program(prefixes, kind, tmp_path):
     assert (counts["cudaMalloc"], counts["cudaLaunchKernel"]) == (1, 3)
 
 
-@pytest.mark.parametrize("way", ["pkg-config", "cmake"])
-def test_a_hook_builds_against_the_tarball(own_prefix, way, tmp_path):
-    prefix = own_prefix
+@pytest.mark.parametrize(
+    ("kind", "way"), [("tarball", "pkg-config"), ("tarball", "cmake"), ("wheel", "cmake")]
+)
+def test_a_hook_builds_against_a_package(prefixes, kind, way, tmp_path):
+    prefix = prefixes(HOST)[kind]
     source = (FIXTURES / "hooks/launch_logger.c").read_text()
     (tmp_path / "hook.c").write_text(source)
     if way == "pkg-config":
@@ -225,7 +254,7 @@ def test_a_hook_builds_against_the_tarball(own_prefix, way, tmp_path):
     else:
         (tmp_path / "CMakeLists.txt").write_text(
             "cmake_minimum_required(VERSION 3.18)\nproject(hook C)\n"
-            "find_package(cupatch REQUIRED)\n"
+            "find_package(cupatch 0.1 REQUIRED)\n"
             "add_library(hook MODULE hook.c)\ntarget_link_libraries(hook cupatch::hook)\n"
         )
         run("cmake", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", ".", cwd=tmp_path)

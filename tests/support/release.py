@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from .cache import cached
@@ -53,19 +54,31 @@ def glibc_env(version: str, machine: str = TARGET) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": f"{sysroot(version, machine)}/lib64:{old_driver(machine).parent}"}
 
 
+def pip_install(environment: Path, *words: object, **options) -> str:
+    """Into a new environment, with nothing from an index."""
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    python = environment / "bin/python"
+    command = (sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "-v")
+    return run(*command, *words, **options).stderr
+
+
+def release_folder() -> Path:
+    """A CMake tree serves one checkout, and several may share the cache."""
+    return cached("release", [ROOT], lambda _: None)
+
+
 def make_release(folder: Path, machine: str = HOST) -> list[Path]:
-    """Copies the tarball and the .deb of `./run release` into `folder`, and returns them."""
+    """Copies the tarball, the .deb and the wheel of `./run release` into `folder`."""
     require_tool("g++", OTHER)
-    # A CMake tree serves one checkout, and several may share the cache.
-    build = cached("release", [ROOT], lambda _: None)
-    patterns = (f"*-{machine}.tar.gz", f"*_{DEBIAN_NAMES[machine]}.deb")
+    build = release_folder()
+    patterns = (f"*-{machine}.tar.gz", f"*_{DEBIAN_NAMES[machine]}.deb", f"*_{machine}.whl")
     sysroots = {
         "CUPATCH_SYSROOT": sysroot("2.17", HOST),
         "CUPATCH_OTHER_SYSROOT": sysroot("2.17", OTHER),
     }
     with (build / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for old in [*build.glob("*.tar.gz"), *build.glob("*.deb")]:
+        for old in [*build.glob("*.tar.gz"), *build.glob("*.deb"), *build.glob("*.whl")]:
             old.unlink()
         choice = () if machine == HOST else ("--arch", machine)
         run(ROOT / "run", "release", *choice, build, env=os.environ | sysroots, timeout=900)
