@@ -114,12 +114,14 @@ def lines_with(pattern, files):
 
 @pytest.mark.parametrize(("half", "header"), [("patcher", "arch.h"), ("runtime", "machine.h")])
 def test_only_arch_names_a_machine(half, header):
-    """Device code has assembly of its own, the tables' importer reads one machine's wheels, and a
-    toolchain file names its compiler."""
-    names = ("arch", "tools/device_malloc/device", "api/tools", "package/cross")
+    """Device code has assembly of its own, the tables' importer reads one machine's wheels, a
+    toolchain file names its compiler, and the notices name the disassembler."""
+    names = ("arch", "tools/device_malloc/device", "api/tools", "package/cross", "package/NOTICES")
     apart = {ROOT / half / name for name in names}
     outside = [
-        file for file in (ROOT / half).rglob("*") if file.is_file() and not apart & {*file.parents}
+        file
+        for file in (ROOT / half).rglob("*")
+        if file.is_file() and not apart & {file, *file.parents}
     ]
     assert len(outside) > 50
     assert lines_with(MACHINE_WORDS, [*outside, ROOT / "CMakeLists.txt"]) == []

@@ -96,7 +96,7 @@ def gather(folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, folder / name)
     shutil.copytree(RELEASES[0], folder / "released")
-    tarball, _ = make_release(folder.parent, ARM)
+    tarball, *_ = make_release(folder.parent, ARM)
     unpack(tarball).rename(folder / "cupatch")
 
     recorded = patch(compile_c(FIXTURES / "replay/steps.c", *driver_flags()), folder.parent)

@@ -57,15 +57,10 @@ def prefixes(tmp_path_factory):
         fields = run("dpkg-deb", "--show", "--showformat=${Architecture}, ${Depends}", deb).stdout
         assert fields == f"{DEBIAN_NAMES[machine]}, libc6 (>= 2.17)"
         assert re.fullmatch(rf"cupatch-[\d.]+-py3-none-manylinux2014_{machine}\.whl", wheel.name)
-        foreign = (
-            "--platform",
-            f"manylinux2014_{machine}",
-            "--no-deps",
-            "--target",
-            folder / "venv",
-        )
+        installed = folder / ("venv" if machine == HOST else "target")
+        foreign = ("--platform", f"manylinux2014_{machine}", "--no-deps", "--target", installed)
         pip_install(folder / "venv", wheel, *(() if machine == HOST else foreign))
-        return {"tarball": unpack(tarball), "deb": folder / "root/usr", "wheel": folder / "venv"}
+        return {"tarball": unpack(tarball), "deb": folder / "root/usr", "wheel": installed}
 
     return of
 
