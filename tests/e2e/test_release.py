@@ -46,7 +46,8 @@ HOOK = """
 
 @pytest.fixture(scope="module")
 def prefixes(tmp_path_factory):
-    """A function that gives a machine's packages, unpacked or installed."""
+    """A function that gives a machine's packages, unpacked or installed. pip is told that each wheel
+    is for this machine."""
 
     @functools.cache
     def of(machine):
@@ -57,9 +58,8 @@ def prefixes(tmp_path_factory):
         fields = run("dpkg-deb", "--show", "--showformat=${Architecture}, ${Depends}", deb).stdout
         assert fields == f"{DEBIAN_NAMES[machine]}, libc6 (>= 2.17)"
         assert re.fullmatch(rf"cupatch-[\d.]+-py3-none-manylinux2014_{machine}\.whl", wheel.name)
-        installed = folder / ("venv" if machine == HOST else "target")
-        foreign = ("--platform", f"manylinux2014_{machine}", "--no-deps", "--target", installed)
-        pip_install(folder / "venv", wheel, *(() if machine == HOST else foreign))
+        installed = folder / "venv"
+        pip_install(installed, wheel.rename(folder / wheel.name.replace(machine, HOST)))
         return {"tarball": unpack(tarball), "deb": folder / "root/usr", "wheel": installed}
 
     return of
