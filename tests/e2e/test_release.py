@@ -46,8 +46,8 @@ HOOK = """
 
 @pytest.fixture(scope="module")
 def prefixes(tmp_path_factory):
-    """A function that gives a machine's packages, unpacked or installed. pip is told that each wheel
-    is for this machine."""
+    """A function that gives a machine's packages, unpacked or installed. pip is told that each
+    wheel is for this machine."""
 
     @functools.cache
     def of(machine):
