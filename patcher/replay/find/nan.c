@@ -120,8 +120,11 @@ static bool judge(void *context, const struct probed_launch *launch,
     for (const struct probed_memory *each = memories; each < memories + launch->memory_count;
          each++) {
         output = output || !widths_made(each, *types) ? output : each;
-        if (nans_before(each, *types) > prior)
-            prior = nans_before(input = each, *types);
+        enum prior_nans held = nans_before(each, *types);
+        if (held > prior) {
+            prior = held;
+            input = each;
+        }
         if (!note_given(search, launch, each, *types))
             return false;
     }
