@@ -3,15 +3,12 @@
 /* False if the call is to be refused, as the driver refuses what leaves an allocation. */
 static bool allows(const struct cupatch_call *call, struct range access, const char *verb)
 {
-    lock_take(&memcheck_lock);
-    const struct guard *guard = guard_at(access.address);
-    struct guard found = guard ? *guard : (struct guard){0};
-    lock_release(&memcheck_lock);
+    struct guard found;
+    if (!guard_copy(access.address, &found))
+        return true;
     bool is_freed = found.state == GUARD_FREEING || found.state == GUARD_FREED;
     bool is_under = access.address < found.given.address;
-    if (!guard
-        || (!is_freed && !is_under
-            && bytes_plus(access.address, access.size) <= range_end(found.given)))
+    if (!is_freed && !is_under && bytes_plus(access.address, access.size) <= range_end(found.given))
         return true;
     error_in_call(call,
                   is_freed   ? MEMORY_USE_AFTER_FREE

@@ -32,17 +32,6 @@ static void print_offset(struct buffer *text, uint64_t address, const struct gua
     print_block(text, guard);
 }
 
-/* False if there is no such guard. */
-static bool copy_guard(uint64_t address, struct guard *copy)
-{
-    lock_take(&memcheck_lock);
-    const struct guard *guard = guard_at(address);
-    if (guard)
-        *copy = *guard;
-    lock_release(&memcheck_lock);
-    return guard != NULL;
-}
-
 /* ---- In calls ---- */
 
 /* False if it has been told before. */
@@ -130,7 +119,7 @@ static const char *doubt_about(const struct check_report *report, const struct g
 void error_in_edge(const struct check_report *report)
 {
     struct guard guard;
-    if (!copy_guard(report->address, &guard))
+    if (!guard_copy(report->address, &guard))
         return;
     const struct launch_site *checked = site_numbered(report->site);
     const char *doubt = doubt_about(report, &guard);
@@ -166,7 +155,7 @@ static bool is_given_freed(const struct given_launch *launch, struct guard *guar
 {
     for (size_t i = 0; launch->pointers && i < launch->pointers->count; i++) {
         const struct passed_pointer *pointer = &launch->pointers->items[i];
-        if (pointer->offset < 0 && copy_guard(pointer->address, guard)
+        if (pointer->offset < 0 && guard_copy(pointer->address, guard)
             && guard->state == GUARD_FREED)
             return true;
     }
@@ -180,7 +169,7 @@ static void say_candidates(struct buffer *text, const struct given_launch *launc
     for (size_t i = 0; launch->pointers && i < launch->pointers->count; i++) {
         const struct passed_pointer *pointer = &launch->pointers->items[i];
         struct guard guard;
-        bool is_new = copy_guard(pointer->address, &guard) && guard.state != GUARD_FREED
+        bool is_new = guard_copy(pointer->address, &guard) && guard.state != GUARD_FREED
                    && count < SHOWN_CANDIDATES;
         for (size_t j = 0; is_new && j < count; j++)
             is_new = shown[j] != guard.given.address;

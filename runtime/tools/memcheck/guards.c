@@ -81,6 +81,16 @@ struct guard *guard_at(uint64_t address)
     return found ? *found : NULL;
 }
 
+bool guard_copy(uint64_t address, struct guard *copy)
+{
+    lock_take(&memcheck_lock);
+    const struct guard *guard = guard_at(address);
+    if (guard)
+        *copy = *guard;
+    lock_release(&memcheck_lock);
+    return guard != NULL;
+}
+
 struct guard *guard_holding(uint64_t address)
 {
     struct guard *guard = guard_at(address);

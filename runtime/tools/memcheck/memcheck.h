@@ -80,6 +80,9 @@ struct guard *guard_at(uint64_t address);
 /* The same, if the program may use the address. */
 struct guard *guard_holding(uint64_t address);
 
+/* Takes the lock itself, and copies what guard_at gives. False if there is none. */
+bool guard_copy(uint64_t address, struct guard *copy);
+
 void guard_note_site(struct guard *guard, const struct launch_site *site);
 void guards_after_fork(void);
 
