@@ -235,7 +235,6 @@ static bool take(struct recording_index *index, const struct record *record)
     case RECORD_NODE:
         return check_node(index, record);
     case RECORD_BLOCK:
-        index->has_blocks = true;
         return is_range(record->block.address, record->block.size);
     case RECORD_WINDOW:
         index->is_window = true;

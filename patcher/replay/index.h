@@ -31,7 +31,7 @@ struct recording_index {
     struct ARRAY(struct planned_load *) load_order;
     uint64_t time_ns;          /* of the last TIME record */
     uint64_t longest_pause_ns; /* between two records */
-    bool has_host_changes, has_blocks;
+    bool has_host_changes;
     bool has_built_lists; /* a graph that can be launched whole or node by node */
     bool is_window;
     bool waits_for_words; /* a stream does */
