@@ -43,12 +43,15 @@ static bool has_ended(struct work *work)
     if (copy_count(work->call) != 1)
         return false;
     const struct copy *copy = work_copy(work, 0);
+    if (copy->to.type == CU_MEMORYTYPE_HOST)
+        return true;
+    if (copy->from.type != CU_MEMORYTYPE_HOST)
+        return false;
     global_lock();
     const struct allocation *source = allocation_at(copy->from.place);
     bool is_pinned = source && source->kind == CUPATCH_MEMORY_PINNED;
     global_unlock();
-    return copy->to.type == CU_MEMORYTYPE_HOST
-        || (copy->from.type == CU_MEMORYTYPE_HOST && is_pinned);
+    return is_pinned;
 }
 
 static void work_end(struct work *work, void *unused)
