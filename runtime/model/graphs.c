@@ -3,6 +3,14 @@
 
 atomic_bool graphs_launch_from_device;
 
+uint64_t graph_kernel_count(const struct graph *graph)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; graph && i < graph->nodes.count; i++)
+        count += graph_node_launches(&graph->nodes.items[i]);
+    return count;
+}
+
 static struct graph *graph_argument(const struct cupatch_call *call)
 {
     return call_succeeded(call) ? object_of(KIND_GRAPH, pointer_argument(call, 0)) : NULL;

@@ -271,6 +271,9 @@ struct graph {
     uint64_t reserved[MEMORY_DEVICES]; /* by the launch under way */
 };
 
+/* How many kernels each launch of it runs. It takes NULL. */
+uint64_t graph_kernel_count(const struct graph *graph);
+
 /* The process has a graph that kernels can launch, which then runs beside the rest of theirs. */
 extern atomic_bool graphs_launch_from_device;
 

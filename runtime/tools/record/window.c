@@ -242,11 +242,7 @@ static uint64_t launches_sent_by(const struct cupatch_call *call)
         return 0;
     if (work_kind_of(call->function) != CUPATCH_WORK_GRAPH)
         return 1;
-    const struct graph *graph = object_of(KIND_GRAPH, pointer_argument(call, 0));
-    uint64_t count = 0;
-    for (size_t i = 0; graph && i < graph->nodes.count; i++)
-        count += graph_node_launches(&graph->nodes.items[i]);
-    return count;
+    return graph_kernel_count(object_of(KIND_GRAPH, pointer_argument(call, 0)));
 }
 
 /* Calls that came before the tool may have made objects that the model lacks. */

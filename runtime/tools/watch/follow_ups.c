@@ -64,11 +64,7 @@ uint64_t follow_up_count(const struct cupatch_call *call)
         return 0;
     if (meaning_of(call->function) == MEANING_LAUNCHES)
         return ++kernel_count;
-    const struct graph *graph = object_of(KIND_GRAPH, pointer_argument(call, 0));
-    uint64_t count = 0;
-    for (size_t i = 0; graph && i < graph->nodes.count; i++)
-        count += graph_node_launches(&graph->nodes.items[i]);
-    kernel_count += count;
+    kernel_count += graph_kernel_count(object_of(KIND_GRAPH, pointer_argument(call, 0)));
     return 0;
 }
 
