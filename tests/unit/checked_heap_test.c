@@ -4,7 +4,7 @@
 #include "simulated_warps.h"
 #include "unit.h"
 
-#define HEAP_BYTES (8U << 20)
+#define HEAP_BYTES (128U << 20)
 
 static size_t heap_blocks, heap_room;
 
@@ -175,10 +175,49 @@ static void freed_blocks_make_room_in_a_full_heap(void **state)
     heap_room = LANES;
     run_kernel(make);
     run_kernel(drop);
-    assert_int_equal(heap_blocks, FOREIGN_RING);
+    assert_int_equal(heap_blocks, LANES);
     run_kernel(make);
     assert_int_equal(*counter(&allocator, COUNT_FAILED), 0);
     assert_int_equal(allocator.checks.reported->value, 0);
+}
+
+static void drop_the_others(void)
+{
+    warp_active() = UINT32_MAX;
+    checked_free(&allocator, current == 5 ? NULL : blocks[current]);
+}
+
+static void a_large_freed_block_outlasts_the_frees_of_other_threads(void **state)
+{
+    (void)state;
+    start(8, 70075);
+    run_kernel(make);
+    run_kernel(drop_one);
+    run_kernel(drop_the_others);
+    assert_int_equal(heap_blocks, LANES);
+    blocks[5][2269] = 0;
+    run_kernel(do_nothing);
+    assert_reported(MEMORY_USE_AFTER_FREE, 2269, 1, 2);
+}
+
+static void make_and_drop_one(void)
+{
+    warp_active() = UINT32_MAX;
+    void *block = checked_malloc(&allocator, current == 5 ? size : 1);
+    checked_free(&allocator, block);
+}
+
+static void large_freed_blocks_keep_to_their_budget(void **state)
+{
+    (void)state;
+    uint32_t budget = HEAP_BYTES / FOREIGN_SHARE;
+    for (uint32_t fitting = 0; fitting < 4; fitting++) {
+        start(8, budget / (fitting + 1));
+        for (uint32_t i = 0; i < 6; i++)
+            run_kernel(make_and_drop_one);
+        assert_int_equal(heap_blocks, fitting); /* the edges count too */
+        assert_int_equal(allocator.checks.foreign_held->value, fitting);
+    }
 }
 
 int main(void)
@@ -189,6 +228,8 @@ int main(void)
         cmocka_unit_test(a_free_of_no_block_is_found_and_does_no_harm),
         cmocka_unit_test(healthy_churn_raises_no_alarm_and_uses_its_memory_again),
         cmocka_unit_test(freed_blocks_make_room_in_a_full_heap),
+        cmocka_unit_test(a_large_freed_block_outlasts_the_frees_of_other_threads),
+        cmocka_unit_test(large_freed_blocks_keep_to_their_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

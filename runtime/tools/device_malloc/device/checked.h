@@ -67,15 +67,56 @@ DEVICE uint64_t *foreign_ring(const struct heap_checks *checks)
     return checks->rings + 2 * (uint64_t)checks->first_ring;
 }
 
-/* A program may fill CUDA's heap to the brim. */
+/* How many places of the foreign ring that many bytes fill. More than it has, if they do not fit.
+ */
+DEVICE uint32_t places_for(const struct heap_checks *checks, uint64_t bytes)
+{
+    if (bytes - 1 >= (uint64_t)checks->place_bytes * FOREIGN_RING)
+        return FOREIGN_RING + 1;
+    return (uint32_t)(bytes - 1) / checks->place_bytes + 1;
+}
+
+/* Evicts the blocks in the oldest places of the foreign ring. `base`, or NULL, gets the first. */
+DEVICE void take_places(const struct allocator *allocator, uint32_t places, unsigned char *base)
+{
+    const struct heap_checks *checks = &allocator->checks;
+    uint32_t ticket = (uint32_t)add64(&checks->ring_tickets[POOL_RINGS].value, places);
+    fence();
+    for (uint32_t end = ticket + places; ticket != end; ticket++) {
+        uint64_t oldest = exchange64(&foreign_ring(checks)[ticket % FOREIGN_RING], (uintptr_t)base);
+        base = NULL;
+        if (!oldest)
+            continue;
+        evict(allocator, (unsigned char *)oldest);
+        fence();
+        add64(&checks->foreign_held->value, UINT64_MAX);
+    }
+}
+
+/* Has a freed block of CUDA's heap wait, unless it is larger than the whole ring. */
+DEVICE void hold_foreign(const struct allocator *allocator, unsigned char *base, uint64_t size)
+{
+    uint32_t places = places_for(&allocator->checks, checked_size(size));
+    if (places > FOREIGN_RING) {
+        evict(allocator, base);
+        return;
+    }
+    add64(&allocator->checks.foreign_held->value, 1);
+    take_places(allocator, places, base);
+}
+
+/* A program may fill CUDA's heap to the brim, so freed blocks make room: the oldest first, and
+ * twice as many each time. The ring is emptied several times over, since a block that another
+ * thread has taken out of it may not be back in the heap yet. */
 DEVICE_YIELDING unsigned char *foreign_allocate(const struct allocator *allocator, uint64_t bytes)
 {
-    void *base = original_malloc(bytes);
-    for (uint32_t i = 0; !base && i < FOREIGN_RING; i++) {
-        evict(allocator, (unsigned char *)exchange64(&foreign_ring(&allocator->checks)[i], 0));
-        base = i + 1 == FOREIGN_RING ? original_malloc(bytes) : NULL;
+    for (uint32_t places = places_for(&allocator->checks, bytes);; places *= 2) {
+        bool holds_any = load64(&allocator->checks.foreign_held->value) != 0;
+        void *base = original_malloc(bytes);
+        if (base || !holds_any || bytes == 0 || places > 8 * FOREIGN_RING)
+            return (unsigned char *)base;
+        take_places(allocator, places < FOREIGN_RING ? places : FOREIGN_RING, NULL);
     }
-    return (unsigned char *)base;
 }
 
 /* False if there is no room for its record. */
@@ -108,17 +149,13 @@ DEVICE void *checked_malloc(const struct allocator *allocator, uint64_t size)
     return is_checked ? base + HEAP_EDGE : base;
 }
 
-/* Gives the block that has waited longest, or NULL. */
-DEVICE unsigned char *take_turn(const struct allocator *allocator, unsigned char *base,
+/* Has a freed block of the pool wait. Gives the one that has waited longest, or NULL. */
+DEVICE unsigned char *take_turn(const struct heap_checks *checks, unsigned char *base,
                                 uint64_t size)
 {
-    const struct heap_checks *checks = &allocator->checks;
-    bool is_foreign = !pool_holds(&allocator->pool, base);
-    if (is_foreign && size > checks->largest_kept)
-        return base;
-    uint32_t ring = is_foreign ? POOL_RINGS : highest_bit((uint32_t)checked_size(size) - 1) - 5;
-    uint32_t length = is_foreign ? FOREIGN_RING : checks->first_ring >> ring;
-    uint64_t *first = foreign_ring(checks) - (is_foreign ? 0 : 2 * length);
+    uint32_t ring = highest_bit((uint32_t)checked_size(size) - 1) - 5;
+    uint32_t length = checks->first_ring >> ring;
+    uint64_t *first = foreign_ring(checks) - 2 * (uint64_t)length;
     uint64_t ticket = add64(&checks->ring_tickets[ring].value, 1);
     fence();
     return (unsigned char *)exchange64(&first[ticket & (length - 1)], (uintptr_t)base);
@@ -153,11 +190,14 @@ DEVICE void checked_free(const struct allocator *allocator, void *pointer)
 {
     uint32_t lanes = warp_active();
     uint64_t size = pointer ? retire(allocator, pointer) : NO_SIZE;
-    unsigned char *oldest =
-        size == NO_SIZE ? NULL : take_turn(allocator, (unsigned char *)pointer - HEAP_EDGE, size);
-    const void *pooled = pool_holds(&allocator->pool, oldest) ? oldest : NULL;
+    unsigned char *base = size == NO_SIZE ? NULL : (unsigned char *)pointer - HEAP_EDGE;
+    unsigned char *oldest = NULL;
+    if (pool_holds(&allocator->pool, base))
+        oldest = take_turn(&allocator->checks, base, size);
+    else if (base)
+        hold_foreign(allocator, base, size);
     evict(allocator, oldest);
-    pool_free(&allocator->pool, lanes, pooled);
+    pool_free(&allocator->pool, lanes, oldest);
     count_free(allocator, lanes, pointer != NULL, size);
 }
 

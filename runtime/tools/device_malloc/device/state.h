@@ -67,10 +67,13 @@ struct pool {
 #define RECORD_SPACING (2 * HEAP_EDGE)
 #define PAGE_RECORDS (PAGE_BYTES / RECORD_SPACING)
 
-/* Freed blocks wait in a ring for each doubling of their size, from 64 bytes; and one more for the
- * blocks of CUDA's heap. */
+/* The pool's freed blocks wait in a ring for each doubling of their size, from 64 bytes. */
 #define POOL_RINGS 11U
-#define FOREIGN_RING 8U
+
+/* Those of CUDA's heap wait in one more ring, which stands for a quarter of that heap. A block
+ * takes as many of its places as its bytes would fill, so the ring never holds more than that. */
+#define FOREIGN_RING 1024U
+#define FOREIGN_SHARE 4U
 
 /* A block's record is one word, so that it changes at once. It is 0 where there is none. */
 enum record_state {
@@ -105,7 +108,8 @@ struct heap_checks {
     struct heap_finding *findings;
     struct lone_word *swept, *reported;
     struct check_report *mailbox;
-    uint64_t largest_kept; /* of CUDA's heap, when it is freed */
+    struct lone_word *foreign_held; /* how many freed blocks CUDA's heap has yet to get back */
+    uint32_t place_bytes;           /* what one place of their ring stands for */
     uint32_t foreign_mask;
     uint32_t first_ring; /* its size, a power of two; each next has half */
 };
@@ -168,10 +172,10 @@ static inline uint64_t checked_allocator_lay_out(struct allocator *allocator, ui
 {
     struct carving memory = {start + allocator_lay_out(allocator, start, page_count, 0)};
     struct heap_checks *checks = &allocator->checks;
-    uint64_t most_foreign = heap_bytes / (PAGE_BYTES / 4);
+    uint64_t most_foreign = heap_bytes / (PAGE_BYTES / 4) + FOREIGN_RING;
     checks->foreign_mask = (uint32_t)mask_for(most_foreign < 65536 ? most_foreign + 1024 : 65536);
     checks->first_ring = (uint32_t)mask_for(page_count < 2048 ? page_count * 16 + 1024 : 65536) + 1;
-    checks->largest_kept = heap_bytes / (8 * FOREIGN_RING);
+    checks->place_bytes = (uint32_t)(heap_bytes / FOREIGN_SHARE / FOREIGN_RING);
     checks->records = (uint64_t *)carve(&memory, sizeof(uint64_t) * PAGE_RECORDS * page_count);
     checks->foreign = (struct foreign_block *)carve(&memory, (checks->foreign_mask + 1)
                                                                  * sizeof *checks->foreign);
@@ -181,6 +185,7 @@ static inline uint64_t checked_allocator_lay_out(struct allocator *allocator, ui
         (struct lone_word *)carve(&memory, (POOL_RINGS + 1) * sizeof(struct lone_word));
     checks->findings =
         (struct heap_finding *)carve(&memory, MEMORY_ERROR_KINDS * sizeof *checks->findings);
+    checks->foreign_held = (struct lone_word *)carve(&memory, sizeof(struct lone_word));
     checks->swept = (struct lone_word *)carve(&memory, sizeof(struct lone_word));
     checks->reported = (struct lone_word *)carve(&memory, sizeof(struct lone_word));
     return memory.next - start;
