@@ -72,6 +72,7 @@ def variants(plain: Path, patched: Path) -> dict[str, Variant]:
             patched,
             {"CUPATCH_HOOKS": compile_c(HOOK_WITH_WORK_AFTER, *flags, name="hook.so")},
         ),
+        "stats": (patched, {"CUPATCH_STATS": patched.with_name("stats.json")}),
     }
     if has_gpu():
         found["CUPTI"] = (plain, {"CUDA_INJECTION64_PATH": cupti_library(EMPTY_CALLBACKS)})

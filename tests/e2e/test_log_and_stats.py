@@ -26,11 +26,18 @@ def test_a_line_reads_like_the_call(tmp_path):
 
 
 def test_a_calls_time_is_measured(tmp_path):
-    app = driver_program(
-        "cuLaunchHostFunc(0, nap, 0);", before="void nap(void *p) { usleep(20000); }"
-    )
-    seen = observe(patch(app, tmp_path))
-    assert seen.stats["calls"]["cuLaunchHostFunc"]["total_ns"] >= 20_000_000
+    before = """
+        #include <time.h>
+        static long now(void) {
+            struct timespec t;
+            clock_gettime(CLOCK_MONOTONIC, &t);
+            return t.tv_sec * 1000000000 + t.tv_nsec;
+        }
+        static void nap(void *unused) { usleep(20000); }
+    """
+    body = 'long start = now(); cuLaunchHostFunc(0, nap, 0); printf("%ld", now() - start);'
+    seen = observe(patch(driver_program(body, before=before), tmp_path))
+    assert 20_000_000 <= seen.stats["calls"]["cuLaunchHostFunc"]["total_ns"] <= int(seen.stdout)
     assert re.search(r"<[\d.]+ m?s>", seen.log)
 
 

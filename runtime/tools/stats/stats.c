@@ -6,11 +6,12 @@
 
 #include "api/filter.h"
 #include "api/values.h"
-#include "base/clock.h"
 #include "base/lock.h"
 #include "base/per_thread.h"
 #include "base/text.h"
+#include "format/trace/layout.h"
 #include "model/tool.h"
+#include "tools/output/tick_clock.h"
 #include "tools/stats/sheet.h"
 
 struct thread_stats {
@@ -36,6 +37,22 @@ static struct output output;
 static struct per_thread threads;
 #define own_block (dispatch_thread.stats_block)
 static uint64_t newest_changes[MEMORY_DEVICES]; /* their serials, with the lock */
+
+static struct tick_clock call_clock;
+static _Atomic uint64_t tick;     /* as tick_clock_measure gives it */
+static _Atomic uint64_t tick_due; /* the time at which it is measured again */
+
+/* The tick is measured whenever the clock's age has doubled. So the measure spans at least half of
+ * any call, and a long call is timed as exactly as a short one. */
+static uint64_t nanoseconds_since(uint64_t start)
+{
+    uint64_t now = tick_clock_read(&call_clock);
+    if (now >= tick_due) {
+        tick = tick_clock_measure(&call_clock);
+        tick_due = now + (now - call_clock.start_ticks);
+    }
+    return now > start ? trace_ticks_to_ns(tick, now - start) : 0;
+}
 
 static struct tally *copy_tally(enum copy_direction direction)
 {
@@ -64,7 +81,7 @@ static void enter(void *context, struct cupatch_call *call)
     if (tally) {
         cell_add(&tally->cells[COUNT], 1);
         call->scratch[LAUNCHES] = stats->launches;
-        call->scratch[START_TIME] = clock_nanoseconds();
+        call->scratch[START_TIME] = tick_clock_read(&call_clock);
     }
 }
 
@@ -88,7 +105,7 @@ static void leave(void *context, struct cupatch_call *call)
     if (!tally || !stats)
         return;
 
-    cell_add_roughly(&tally->cells[TOTAL_NS], clock_nanoseconds() - call->scratch[START_TIME]);
+    cell_add_roughly(&tally->cells[TOTAL_NS], nanoseconds_since(call->scratch[START_TIME]));
     if (call->flags & CUPATCH_UNWOUND)
         return;
     stats->failing = api_failed(call->function, call->result);
@@ -205,6 +222,7 @@ static enum tool_outcome start(const struct settings *settings, struct error *er
     if (!output_init(&output, SETTING_STATS, name, error))
         return TOOL_FAILED;
     sheet_init(&output, as_json);
+    tick_clock_start(&call_clock);
     per_thread_init(&threads, sizeof(struct thread_stats));
     return TOOL_STARTED;
 }

@@ -7,36 +7,19 @@
 #ifndef CUPATCH_TOOLS_TRACE_INTERNAL_H
 #define CUPATCH_TOOLS_TRACE_INTERNAL_H
 
-#include "arch/machine.h"
-#include "base/clock.h"
 #include "base/lock.h"
 #include "base/signals.h"
 #include "base/text.h"
 #include "format/trace/layout.h"
 #include "model/tool.h"
+#include "tools/output/tick_clock.h"
 
-/* ---- clock.c: the trace's time: ticks of the cycle counter where that can be trusted, and else
- * nanoseconds. ---- */
-
-struct trace_clock {
-    bool counts_cycles;
-    uint64_t start_ticks;
-    uint64_t start_ns;
-    uint64_t start_unix_ns;
-};
-
-extern __attribute__((visibility("hidden"))) struct trace_clock trace_clock;
-
-/* Makes now the start. */
-void trace_clock_start(void);
+extern __attribute__((visibility("hidden"))) struct tick_clock trace_clock;
 
 static inline uint64_t trace_clock_ticks(void)
 {
-    return trace_clock.counts_cycles ? counter_read() : clock_nanoseconds();
+    return tick_clock_read(&trace_clock);
 }
-
-/* The length of a tick since the start, in nanoseconds times 2^32. */
-uint64_t trace_clock_measure(void);
 
 /* ---- store.c: the trace's file. Each thread writes in a block of its own that is mapped from the
  * file, so a kill loses nothing. A full block is copied to the end of the file and used again: that

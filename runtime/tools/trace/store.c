@@ -23,6 +23,7 @@
 #define SHORT_RUN (1U << 20)
 
 _Atomic enum store_state store_state;
+struct tick_clock trace_clock;
 
 static struct output output;
 static const char *filter;
@@ -71,7 +72,7 @@ static void *map(void *address, size_t size, int flags, int fd, uint64_t offset)
 
 void store_calibrate(void)
 {
-    PUBLISH(store.header->tick, trace_clock_measure());
+    PUBLISH(store.header->tick, tick_clock_measure(&trace_clock));
 }
 
 uint64_t store_nanoseconds(uint32_t ticks)
@@ -322,7 +323,7 @@ void store_after_fork(void)
     output_after_fork(&output);
     store = (struct store){0};
     store_state = STORE_IN_MEMORY;
-    trace_clock_start();
+    tick_clock_start(&trace_clock);
 }
 
 static uint32_t flags_of_watch(const char *value)
@@ -346,7 +347,7 @@ bool store_init(const struct settings *settings, struct error *error)
     only_work = settings_trace_only_work(settings);
     store_has_stacks = settings_flag(settings, SETTING_STACKS);
     watch_flags = flags_of_watch(settings_text(settings, SETTING_WATCH));
-    trace_clock_start();
+    tick_clock_start(&trace_clock);
     return output_init_mapped(&output, SETTING_TRACE, settings_text(settings, SETTING_TRACE),
                               error);
 }

@@ -1,4 +1,4 @@
-#include "tools/trace/internal.h"
+#include "tools/output/tick_clock.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -9,8 +9,6 @@
 /* With readings that are good to some 50 ns, this gives the rate to 0.1%. */
 #define SHORTEST_MEASURE_NS 50000
 #define TRIES 3
-
-struct trace_clock trace_clock;
 
 struct reading {
     uint64_t ticks;
@@ -30,14 +28,14 @@ static bool counter_is_usable(void)
 }
 
 /* Of a few tries, the one that was least interrupted. */
-static struct reading read_both(void)
+static struct reading read_both(const struct tick_clock *clock)
 {
     struct reading best = {0};
     uint64_t narrowest = UINT64_MAX;
     for (int i = 0; i < TRIES; i++) {
-        uint64_t before = trace_clock_ticks();
+        uint64_t before = tick_clock_read(clock);
         uint64_t ns = clock_nanoseconds();
-        uint64_t width = trace_clock_ticks() - before;
+        uint64_t width = tick_clock_read(clock) - before;
         if (width < narrowest) {
             narrowest = width;
             best = (struct reading){before + width / 2, ns};
@@ -46,26 +44,26 @@ static struct reading read_both(void)
     return best;
 }
 
-void trace_clock_start(void)
+void tick_clock_start(struct tick_clock *clock)
 {
-    if (trace_clock.start_ns == 0)
-        trace_clock.counts_cycles = counter_is_usable();
-    struct reading now = read_both();
+    if (clock->start_ns == 0)
+        clock->counts_cycles = counter_is_usable();
+    struct reading now = read_both(clock);
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
-    trace_clock.start_ticks = now.ticks;
-    trace_clock.start_ns = now.ns;
-    trace_clock.start_unix_ns = (uint64_t)wall.tv_sec * 1000000000U + (uint64_t)wall.tv_nsec;
+    clock->start_ticks = now.ticks;
+    clock->start_ns = now.ns;
+    clock->start_unix_ns = (uint64_t)wall.tv_sec * 1000000000U + (uint64_t)wall.tv_nsec;
 }
 
-uint64_t trace_clock_measure(void)
+uint64_t tick_clock_measure(const struct tick_clock *clock)
 {
     const uint64_t nanosecond = (uint64_t)1 << 32;
-    if (!trace_clock.counts_cycles)
+    if (!clock->counts_cycles)
         return nanosecond;
-    struct reading now = read_both();
-    while (now.ns - trace_clock.start_ns < SHORTEST_MEASURE_NS)
-        now = read_both();
-    double ticks = (double)(now.ticks - trace_clock.start_ticks) + 1;
-    return (uint64_t)((double)(now.ns - trace_clock.start_ns) / ticks * (double)nanosecond) | 1;
+    struct reading now = read_both(clock);
+    while (now.ns - clock->start_ns < SHORTEST_MEASURE_NS)
+        now = read_both(clock);
+    double ticks = (double)(now.ticks - clock->start_ticks) + 1;
+    return (uint64_t)((double)(now.ns - clock->start_ns) / ticks * (double)nanosecond) | 1;
 }
