@@ -12,8 +12,6 @@
 
 #define LEAST_ROOM 256
 
-typedef char cell_text __attribute__((vector_size(CELL_WIDTH), aligned(1), may_alias));
-
 static struct output *output;
 static bool as_json;
 
@@ -34,15 +32,18 @@ static struct sheet {
     _Atomic uint64_t printed; /* a hash */
 } sheet;
 
-/* The digits go in one store, so that no end of the process can split them. A thread that another
- * has overtaken, with a newer value or a new text, writes again. */
-__attribute__((no_sanitize("thread"))) static void show(struct cell *cell)
+/* The digits go in one store, so that no end of the process can split them. */
+__attribute__((no_sanitize("thread"))) static void write_digits(char *place, uint64_t value)
+{
+    *(volatile cell_text *)place = sheet_text_digits(value);
+}
+
+/* A thread that another has overtaken, with a newer value or a new text, writes again. */
+static void show(struct cell *cell)
 {
     for (char *place = NULL; (place = cell->digits);) {
         uint64_t value = cell->value;
-        cell_text digits;
-        sheet_text_digits((char *)&digits, value);
-        *(volatile cell_text *)place = digits;
+        write_digits(place, value);
         if (atomic_fetch_add(&cell->value, 0) == value && cell->digits == place)
             return;
     }
@@ -66,8 +67,9 @@ void cell_add_roughly(struct cell *cell, uint64_t amount)
 
 void cell_set(struct cell *cell, uint64_t value)
 {
-    if (atomic_exchange(&cell->value, value) != value)
-        show(cell);
+    if (cell->digits && cell->value != value)
+        write_digits(cell->digits, value);
+    atomic_store_explicit(&cell->value, value, memory_order_relaxed);
 }
 
 /* No cell is at the start of a text, so an offset of 0 marks a column that is not in use. */

@@ -35,6 +35,8 @@ struct tallies ARRAY(struct tally *);
 /* These take no lock. The second is quicker, since it lets the text lag by up to 0.2%. */
 void cell_add(struct cell *cell, uint64_t amount);
 void cell_add_roughly(struct cell *cell, uint64_t amount);
+
+/* For a cell that changes only with the lock. */
 void cell_set(struct cell *cell, uint64_t value);
 
 void sheet_init(struct output *given, bool json);
@@ -61,6 +63,8 @@ void sheet_after_fork(void);
 
 #define CELL_WIDTH 16
 
+typedef uint64_t cell_text __attribute__((vector_size(CELL_WIDTH), aligned(1), may_alias));
+
 /* These two begin the final totals too. */
 void stats_print_heading(struct buffer *out);
 void stats_open_json(struct json *json);
@@ -72,6 +76,6 @@ void sheet_text_open_section(struct buffer *out, bool as_json, enum section sect
 void sheet_text_row(struct buffer *out, bool as_json, enum section section, struct tally *tally,
                     bool first);
 void sheet_text_end(struct buffer *out, bool as_json);
-void sheet_text_digits(char digits[CELL_WIDTH], uint64_t value);
+cell_text sheet_text_digits(uint64_t value);
 
 #endif

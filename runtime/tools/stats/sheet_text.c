@@ -1,7 +1,6 @@
 #include "tools/stats/sheet.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/demangle.h"
@@ -9,6 +8,7 @@
 
 #define STATS_VERSION 1
 #define LARGEST_SHOWN UINT64_C(9999999999999999)
+#define EIGHT(byte) (UINT64_C(0x0101010101010101) * (byte))
 #define NOTE                                                                                       \
     "running totals, as no exit handler has run: any GPU times, memory errors and device "         \
     "malloc totals are missing"
@@ -60,9 +60,9 @@ void sheet_text_open_section(struct buffer *out, bool as_json, enum section sect
 static void append_digits(struct buffer *out, struct cell *cell)
 {
     cell->offset = out->size;
-    char *digits = buffer_extend(out, CELL_WIDTH);
+    cell_text *digits = buffer_extend(out, CELL_WIDTH);
     if (digits)
-        sheet_text_digits(digits, cell->value);
+        *digits = sheet_text_digits(cell->value);
 }
 
 static void append_member(struct buffer *out, const char *const *columns, struct tally *tally)
@@ -112,12 +112,30 @@ void sheet_text_end(struct buffer *out, bool as_json)
     buffer_puts(out, as_json ? "\n  }\n}\n" : "\n");
 }
 
-void sheet_text_digits(char digits[CELL_WIDTH], uint64_t value)
+/* The eight digits of a number below 10^8, one in each byte, the first in the lowest. Each step
+ * splits all the groups in two at once, and divides by multiplying. */
+static inline uint64_t eight_digits(uint32_t number)
 {
-    char *at = digits + CELL_WIDTH;
-    memset(digits, ' ', CELL_WIDTH);
+    uint64_t fours = number / 10000 | (uint64_t)(number % 10000) << 32;
+    uint64_t hundreds = fours * 10486 >> 20 & 0x0000007f0000007f;
+    uint64_t twos = hundreds | (fours - hundreds * 100) << 16;
+    uint64_t tens = twos * 103 >> 10 & 0x000f000f000f000f;
+    return tens | (twos - tens * 10) << 8;
+}
+
+/* Those digits as text, with blanks for the zeros that lead. The last digit always shows. */
+static inline uint64_t without_zeros(uint64_t digits)
+{
+    unsigned blank_bits = (unsigned)__builtin_ctzll(digits | UINT64_C(1) << 56) & ~7U;
+    return digits | EIGHT(' ') | EIGHT('0') << blank_bits;
+}
+
+cell_text sheet_text_digits(uint64_t value)
+{
+    const uint32_t half = 100000000;
+    if (value < half)
+        return (cell_text){EIGHT(' '), without_zeros(eight_digits((uint32_t)value))};
     value = value < LARGEST_SHOWN ? value : LARGEST_SHOWN;
-    do
-        *--at = (char)('0' + value % 10);
-    while ((value /= 10) > 0);
+    return (cell_text){without_zeros(eight_digits((uint32_t)(value / half))),
+                       eight_digits((uint32_t)(value % half)) | EIGHT('0')};
 }
