@@ -42,6 +42,8 @@ void patched_bind(struct dso *dso, const struct manifest *manifest)
         const char *symbol = manifest_string(manifest, entry->name);
         const void *original = (void *)(dso->base + entry->resume);
         struct library *library = library_for(dso, entry);
+        if (library && i == 0)
+            library_expect(library, manifest->entry_count);
         struct binding *binding = library ? binding_get(library, symbol, original, false) : NULL;
         if (binding)
             binding_use_slot(binding, (dispatch_slot *)(dso->base + entry->slot));

@@ -14,13 +14,14 @@ static void store(struct map_table *table, uintptr_t key, void *value)
     table->keys += !found;
 }
 
-static bool grow(struct map *map)
+/* Makes room for at least `keys`, and for twice as many as it has. */
+static bool grow(struct map *map, size_t keys)
 {
     size_t live = 0;
     for (size_t cursor = 0; map_next(map, &cursor, NULL);)
         live++;
     size_t capacity = 16;
-    while (capacity < live * 4)
+    while (capacity < live * 4 || capacity < keys * 2)
         capacity *= 2;
 
     struct map_table *table = calloc(1, sizeof *table + capacity * sizeof table->cells[0]);
@@ -37,12 +38,18 @@ static bool grow(struct map *map)
     return true;
 }
 
+void map_expect(struct map *map, size_t keys)
+{
+    if (!map->table || map->table->mask + 1 < keys * 2)
+        grow(map, keys);
+}
+
 bool map_put(struct map *map, uintptr_t key, void *value)
 {
     struct map_table *table = map_table_of(map);
     if (key == 0 || (!table && !value))
         return !value;
-    if (value && (!table || table->keys * 2 > table->mask) && !grow(map))
+    if (value && (!table || table->keys * 2 > table->mask) && !grow(map, 0))
         return false;
     store(map->table, key, value);
     return true;

@@ -54,6 +54,9 @@ static inline void *map_get(const struct map *map, uintptr_t key)
     return found ? atomic_load_explicit(&cell->value, memory_order_acquire) : NULL;
 }
 
+/* Makes room for that many keys in all, so that it need not grow in steps. A write. */
+void map_expect(struct map *map, size_t keys);
+
 /* A NULL value removes the key. False when out of memory. */
 bool map_put(struct map *map, uintptr_t key, void *value);
 

@@ -11,6 +11,7 @@
 #include "dispatch/chain.h"
 #include "dispatch/layers.h"
 
+static struct map symbols;
 static struct library *_Atomic libraries;
 static void (*_Atomic preparation)(void);
 static void (*_Atomic driver_preparation)(void);
@@ -18,7 +19,6 @@ static void (*_Atomic chain_preparation)(const struct binding *binding, uint32_t
 
 const char *binding_intern(const char *symbol)
 {
-    static struct map symbols;
     return map_intern(&symbols, symbol);
 }
 
@@ -67,6 +67,12 @@ static void unload(struct binding *binding)
         binding->thunk = NULL;
     if (!binding->thunk)
         binding->slot = NULL;
+}
+
+void library_expect(struct library *library, size_t functions)
+{
+    map_expect(&symbols, functions);
+    map_expect(&library->bindings, functions);
 }
 
 void library_unload(struct library *library)

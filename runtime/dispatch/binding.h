@@ -57,6 +57,9 @@ struct library *library_load(const char *name, enum cupatch_api api, int version
 void library_unload(struct library *library);
 void library_each_binding(const struct library *library, void (*visit)(struct binding *));
 
+/* Makes room for that many bindings at once, which is quicker and smaller than growing. */
+void library_expect(struct library *library, size_t functions);
+
 /* A copy of `model`, a struct of `size` bytes that starts with a callable_gate, with that set. */
 void *gate_new(const void *model, size_t size,
                struct jump (*decide)(struct gate *gate, struct frame *frame));
