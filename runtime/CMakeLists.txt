@@ -12,8 +12,8 @@ add_library(cupatch_runtime SHARED
   configure.c deep_calls.c early_exit.c exec.c host.c pytorch.c run_environment.c start.c)
 # What start-up runs is linked first, so that an idle process maps few pages.
 target_link_libraries(cupatch_runtime PRIVATE
-  cupatch_attach cupatch_dispatch cupatch_format cupatch_settings cupatch_base cupatch_tools
-  cupatch_stacks)
+  cupatch_attach cupatch_dispatch cupatch_format cupatch_settings cupatch_base cupatch_api
+  cupatch_tools cupatch_stacks)
 target_link_options(cupatch_runtime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LINKER:--wrap=__cxa_demangle,--wrap=debug_info_open,--wrap=debug_info_find

@@ -22,11 +22,21 @@ static bool is_prefix_and_capital(const char *name, const char *prefix)
 
 enum cupatch_api api_of_name(const char *name)
 {
-    if (is_prefix_and_capital(name, "cuda") || is_prefix_and_capital(name, "__cuda"))
-        return CUPATCH_RUNTIME_API;
-    if (is_prefix_and_capital(name, "nvrtc"))
-        return CUPATCH_NVRTC_API;
-    return is_prefix_and_capital(name, "cu") ? CUPATCH_DRIVER_API : 0;
+    /* Not literals: the linker makes those the ends of other strings, in pages all over. */
+    static const struct {
+        char text[sizeof "__cuda"];
+        uint8_t api;
+    } prefixes[] = {
+        {"cuda", CUPATCH_RUNTIME_API},
+        {"__cuda", CUPATCH_RUNTIME_API},
+        {"nvrtc", CUPATCH_NVRTC_API},
+        {"cu", CUPATCH_DRIVER_API},
+    };
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        if (name[0] == prefixes[i].text[0] && is_prefix_and_capital(name, prefixes[i].text))
+            return prefixes[i].api;
+    }
+    return 0;
 }
 
 /* The first of `count` sorted texts that is not less than `text`. */

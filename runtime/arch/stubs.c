@@ -44,12 +44,12 @@ bool machine_restore_thunk(cupatch_code thunk)
     return true;
 }
 
-/* The thunks come last. */
 bool machine_is_stub(const void *address)
 {
     extern const char machine_stubs[];
+    extern const char machine_stubs_end[];
     return (uintptr_t)address - (uintptr_t)machine_stubs
-         < (uintptr_t)machine_thunks - (uintptr_t)machine_stubs;
+         < (uintptr_t)machine_stubs_end - (uintptr_t)machine_stubs;
 }
 
 static uint64_t first_argument(uint64_t value)

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -70,15 +69,21 @@ void *namespace_reserve(size_t size)
 /* The program's __cxa_finalize, which drops the fork handlers of an owner. Its address is ours. */
 static void (*finalize)(void *owner);
 
+/* What pthread_atfork calls. That is linked last of all code, so it would cost start-up a fault. */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                      void *owner);
+extern __attribute__((visibility("hidden"))) void *__dso_handle;
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 void namespace_at_fork(void (*prepare)(void), void (*parent)(void), void (*child)(void))
 {
-    pthread_atfork(prepare, parent, child);
+    __register_atfork(prepare, parent, child, __dso_handle);
     void *libc =
         namespace_is_apart() ? dlmopen(LM_ID_BASE, LIBC_SO, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!libc)
         return;
-    int (*add)(void (*)(void), void (*)(void), void (*)(void), void *owner) =
-        dlsym(libc, "__register_atfork");
+    __typeof__(&__register_atfork) add = dlsym(libc, "__register_atfork");
     finalize = dlsym(libc, "__cxa_finalize");
     if (add && finalize)
         add(prepare, parent, child, &finalize);

@@ -105,7 +105,8 @@ static int list_object(struct dl_phdr_info *info, size_t size, void *context)
     return (*position)++ == object_count && !add_object(info);
 }
 
-void native_objects_changed(void)
+/* Every start-up runs this, and nothing near it. `hot` links it with the rest that does. */
+__attribute__((hot)) void native_objects_changed(void)
 {
     if (!is_started)
         return;

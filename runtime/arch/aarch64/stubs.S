@@ -330,6 +330,10 @@ FUNCTION machine_call_code
     CALL_WITH_FRAME
 END machine_call_code
 
+    .globl machine_stubs_end
+    .hidden machine_stubs_end
+machine_stubs_end:
+
 /*
  * Assembled in advance, so that no memory is made executable at run time.
  *
@@ -353,6 +357,8 @@ END machine_call_code
     brk 0
 .endm
 
+/* They have a section of their own, so that they do not part the code that start-up runs. */
+    .section .thunks, "ax", %progbits
 FUNCTION machine_thunks
     .set slot, 0
     .rept THUNK_COUNT

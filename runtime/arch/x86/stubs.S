@@ -296,6 +296,10 @@ FUNCTION machine_call_last
     CALL_WITH_FRAME LINK_CODE
 END machine_call_last
 
+    .globl machine_stubs_end
+    .hidden machine_stubs_end
+machine_stubs_end:
+
 /*
  * Assembled in advance, so that no memory is made executable at run time.
  *
@@ -312,6 +316,8 @@ END machine_call_last
     .balign THUNK_SIZE, 0xcc
 .endm
 
+/* They have a section of their own, so that they do not part the code that start-up runs. */
+    .section .thunks, "ax", @progbits
 FUNCTION machine_thunks
     .set slot, 0
     .rept THUNK_COUNT

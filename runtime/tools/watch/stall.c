@@ -212,9 +212,12 @@ void stall_stop(void)
     bool joins = watcher.is_joinable;
     watcher.is_joinable = watcher.is_running = false;
     lock_release(&watch_lock);
+    /* Not time(): binding that runs a resolver in libc, which every idle process would map. */
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += JOIN_SECONDS;
     if (joins)
-        pthread_timedjoin_np(watcher.thread, NULL,
-                             &(struct timespec){.tv_sec = time(NULL) + JOIN_SECONDS});
+        pthread_timedjoin_np(watcher.thread, NULL, &deadline);
 }
 
 void stall_start(uint64_t nanoseconds)
