@@ -43,3 +43,9 @@ void message(const char *format, ...)
     buffer_free(&line);
     errno = saved_errno;
 }
+
+void message_flush(struct buffer *line)
+{
+    message("%s", buffer_text(line));
+    buffer_truncate(line, 0);
+}

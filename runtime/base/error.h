@@ -21,4 +21,8 @@ void error_prefix(struct error *error, const char *context);
 /* Writes "cupatch: ..." to stderr as one escaped line, in one write. Keeps errno. */
 void message(const char *format, ...) PRINTF_LIKE(1);
 
+/* The same for a line that was put together in a buffer, which is emptied for the next. */
+struct buffer;
+void message_flush(struct buffer *line);
+
 #endif

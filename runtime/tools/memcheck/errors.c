@@ -8,12 +8,6 @@
 #define SHOWN_CANDIDATES 8
 #define SHOWN_SUSPECTS 4
 
-static void say(struct buffer *text)
-{
-    message("%s", buffer_text(text));
-    buffer_truncate(text, 0);
-}
-
 static void print_block(struct buffer *text, const struct guard *guard)
 {
     buffer_printf(text, "%" PRIu64 " byte%s at %#" PRIx64, guard->given.size,
@@ -44,7 +38,7 @@ static bool begin_in_call(const struct cupatch_call *call, enum memory_error_kin
     struct buffer text = {0};
     buffer_printf(&text, "%s in %s", memory_error_words(kind), call->function->name);
     stack_print_place(&text, ", from ", error.stack);
-    say(&text);
+    message_flush(&text);
     buffer_free(&text);
     return true;
 }
@@ -58,7 +52,7 @@ void error_in_call(const struct cupatch_call *call, enum memory_error_kind kind,
     buffer_printf(&text, "  it would %s %" PRIu64 " byte%s from ", verb, access.size,
                   access.size == 1 ? "" : "s");
     print_offset(&text, access.address, guard);
-    say(&text);
+    message_flush(&text);
     buffer_free(&text);
 }
 
@@ -77,7 +71,7 @@ void error_in_free(const struct cupatch_call *call, uint64_t address, const stru
         buffer_puts(&text, "  it is given ");
         print_offset(&text, address, guard);
     }
-    say(&text);
+    message_flush(&text);
     buffer_free(&text);
 }
 
@@ -98,7 +92,7 @@ static void say_others(struct buffer *text, const struct guard *guard,
         if (guard->sites[i] != named) {
             buffer_puts(text, "  or it was ");
             site_print(text, guard->sites[i], 0);
-            say(text);
+            message_flush(text);
         }
     }
 }
@@ -137,10 +131,10 @@ void error_in_edge(const struct check_report *report)
                   is_sure || !site ? "" : ", probably");
     site_print(&text, site, site == checked ? report->launch : 0);
     buffer_puts(&text, site && site == checked && !report->launch ? ", in a graph" : "");
-    say(&text);
+    message_flush(&text);
     buffer_puts(&text, "  it wrote to ");
     print_offset(&text, report->address, &guard);
-    say(&text);
+    message_flush(&text);
     if (!is_sure)
         say_others(&text, &guard, site);
     if (doubt)
@@ -180,14 +174,14 @@ static void say_candidates(struct buffer *text, const struct given_launch *launc
             site_print(
                 text, &(struct launch_site){launch->site->kernel, .words = launch->site->words}, 0);
             buffer_puts(text, " may have gone outside one of these allocations:");
-            say(text);
+            message_flush(text);
         }
         shown[count++] = guard.given.address;
         buffer_puts(text, "    ");
         passed_pointer_print(text, pointer);
         buffer_puts(text, ", is ");
         print_offset(text, pointer->address, &guard);
-        say(text);
+        message_flush(text);
     }
 }
 
@@ -213,14 +207,14 @@ static void say_commands(struct buffer *text, const struct given_launch *launch)
         text_shell_argument(text, launch->site->kernel);
     }
     print_own_command(text);
-    say(text);
+    message_flush(text);
     if (!launch->kernel_number)
         return;
     message("  to have that launch in a file of its own:");
     buffer_printf(text, "    cupatch run --record run.rec --window launch:%" PRIu64 " --",
                   launch->kernel_number);
     print_own_command(text);
-    say(text);
+    message_flush(text);
     message("    cupatch extract run.rec --launch 1 -o launch.rec");
 }
 

@@ -195,7 +195,7 @@ static void stop(void)
         return;
     struct buffer text = {0};
     memcheck_describe(&text, checks_error_count(), placed);
-    message("%s", buffer_text(&text));
+    message_flush(&text);
     buffer_free(&text);
 }
 

@@ -68,11 +68,8 @@ void rule_say_why_not(struct buffer *text, uint64_t launches)
                       (int)rule.name_length, rule.name);
     else
         buffer_puts(text, "that range had no CUDA call outside a stream capture");
-    if (seen.ranges == 0 && *seen.other_name) {
-        buffer_puts(text, "; its first range is named '");
-        text_escape(text, seen.other_name);
-        buffer_putc(text, '\'');
-    }
+    if (seen.ranges == 0 && *seen.other_name)
+        buffer_printf(text, "; its first range is named '%s'", seen.other_name);
 }
 
 static void look_for_file(void)

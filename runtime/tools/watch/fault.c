@@ -129,7 +129,7 @@ static void say_freed_pointers(struct buffer *text, const char *indent,
             continue;
         buffer_puts(text, indent);
         print_freed(text, pointer, &memory);
-        words_say(text);
+        message_flush(text);
     }
     if (count > SHOWN_POINTERS)
         message("%sso do %zu more", indent, count - SHOWN_POINTERS);
@@ -140,7 +140,7 @@ static void say_list(struct buffer *text, const struct suspect_list *suspects)
     for (size_t i = 0; i < suspects->count && i < SHOWN_SUSPECTS; i++) {
         buffer_puts(text, "  ");
         words_for_suspect(text, &suspects->items[i]);
-        words_say(text);
+        message_flush(text);
         say_freed_pointers(text, "    ", &suspects->items[i]);
     }
     if (suspects->count > SHOWN_SUSPECTS)
@@ -156,7 +156,7 @@ static void report(int status, const char *function, const struct suspect_list *
     if (name && suspects->count == 1) {
         buffer_puts(&text, " in ");
         words_for_suspect(&text, suspects->items);
-        words_say(&text);
+        message_flush(&text);
         say_freed_pointers(&text, "  ", suspects->items);
     } else {
         if (suspects->count == 0)
@@ -166,7 +166,7 @@ static void report(int status, const char *function, const struct suspect_list *
             buffer_printf(&text, " in one of %zu suspects:", suspects->count);
         else
             buffer_puts(&text, ", while this was running:");
-        words_say(&text);
+        message_flush(&text);
         say_list(&text, suspects);
     }
     if (function) {
@@ -176,7 +176,7 @@ static void report(int status, const char *function, const struct suspect_list *
         buffer_puts(&text, "  no call has returned it");
     }
     words_for_process(&text);
-    words_say(&text);
+    message_flush(&text);
     buffer_free(&text);
 }
 

@@ -87,7 +87,7 @@ static void say_work(struct buffer *text)
         buffer_puts(text, running.items[i].operation.kind == OPERATION_WAIT ? "  waiting: "
                                                                             : "  running: ");
         words_for_suspect(text, &running.items[i]);
-        words_say(text);
+        message_flush(text);
     }
     if (running.count > SHOWN_WORK)
         message("  and %zu more", running.count - SHOWN_WORK);
@@ -109,7 +109,7 @@ static void say_threads(struct buffer *text)
     ARRAY_EACH (thread, &copies) {
         buffer_printf(text, "  thread %u waits in %s", thread->id, thread->function->name);
         stack_print_place(text, ", at ", thread->stack);
-        words_say(text);
+        message_flush(text);
     }
     if (copies.count == 0)
         message("  no thread waits in a CUDA call");
@@ -123,7 +123,7 @@ static void tell(void)
     text_duration(&text, stall_time_ns);
     words_for_process(&text);
     buffer_putc(&text, ':');
-    words_say(&text);
+    message_flush(&text);
     say_work(&text);
     say_threads(&text);
     buffer_free(&text);

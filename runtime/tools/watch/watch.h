@@ -303,7 +303,4 @@ void words_for_suspect(struct buffer *text, const struct suspect_work *suspect);
 /* Appends ", in rank 3, process 123 on host". */
 void words_for_process(struct buffer *text);
 
-/* Prints the text as a message, and empties it. */
-void words_say(struct buffer *text);
-
 #endif

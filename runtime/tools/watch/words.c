@@ -71,9 +71,3 @@ void words_for_process(struct buffer *text)
         buffer_printf(text, "rank %s, ", rank);
     buffer_printf(text, "process %d on %s", getpid(), host);
 }
-
-void words_say(struct buffer *text)
-{
-    message("%s", buffer_text(text));
-    buffer_truncate(text, 0);
-}
