@@ -33,7 +33,7 @@ bool bounds_check_call(const struct cupatch_function *function, const uint64_t *
 {
     if (meaning_of(function) != MEANING_SETS_MEMORY)
         return true;
-    bool has_rows = parameter_with(function, ROLE_HEIGHT) != NO_PARAMETER;
+    bool has_rows = has_role(function, ROLE_HEIGHT);
     unsigned width = parameter_with(function, has_rows ? ROLE_WIDTH : ROLE_SIZE);
     CUDA_MEMSET_NODE_PARAMS set = {
         .dst = arguments[0],

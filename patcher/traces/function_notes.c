@@ -27,7 +27,7 @@ const struct function_note *function_note_make(struct function_notes *notes,
         .meaning = meaning,
         .sends_work = meaning == MEANING_LAUNCHES || meaning == MEANING_LAUNCHES_GRAPH
                    || meaning == MEANING_COPIES || meaning == MEANING_SETS_MEMORY,
-        .has_stream = described && parameter_with(described, ROLE_STREAM) != NO_PARAMETER,
+        .has_stream = described && has_role(described, ROLE_STREAM),
         .is_made = true,
     };
     return &notes->items[function->id];

@@ -92,6 +92,18 @@ static inline unsigned parameter_with(const struct cupatch_function *function, e
     return ((const struct api_function *)function)->roles[role];
 }
 
+static inline bool has_role(const struct cupatch_function *function, enum role role)
+{
+    return parameter_with(function, role) != NO_PARAMETER;
+}
+
+/* Whether it waits for all the work of a context, and not for a stream or an event. */
+static inline bool waits_for_context(const struct cupatch_function *function)
+{
+    return meaning_of(function) == MEANING_WAITS
+        && (function->parameter_count == 0 || has_role(function, ROLE_CONTEXT));
+}
+
 /* 0 unless the function sends work to the device. */
 static inline enum cupatch_work_kind work_kind_of(const struct cupatch_function *function)
 {

@@ -56,7 +56,7 @@ struct copy copy_of_memset(const CUDA_MEMSET_NODE_PARAMS *fill)
 /* It takes (to, value, count), or (to, pitch, value, width, height). */
 struct copy copy_of_memset_call(const struct cupatch_call *call)
 {
-    bool has_rows = parameter_with(call->function, ROLE_HEIGHT) != NO_PARAMETER;
+    bool has_rows = has_role(call->function, ROLE_HEIGHT);
     unsigned width = parameter_with(call->function, has_rows ? ROLE_WIDTH : ROLE_SIZE);
     struct copy_end to = {CU_MEMORYTYPE_DEVICE, number_argument(call, 0),
                           .pitch = has_rows ? number_argument(call, 1) : 0};
@@ -161,7 +161,7 @@ size_t copy_count(const struct cupatch_call *call)
 
 void copy_of_call(const struct cupatch_call *call, size_t index, struct copy *copy)
 {
-    if (parameter_with(call->function, ROLE_SOURCE) != NO_PARAMETER) {
+    if (has_role(call->function, ROLE_SOURCE)) {
         bool batch = has_list_of_sizes(call);
         copy->from = end_of_line(call, ROLE_SOURCE, index, batch);
         copy->to = end_of_line(call, ROLE_DESTINATION, index, batch);

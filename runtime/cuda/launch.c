@@ -34,7 +34,7 @@ bool launch_find_places(const struct cupatch_call *call, struct launch_places *p
                                        ROLE_BLOCK};
     const struct cupatch_function *function = call->function;
     for (size_t i = 0; i < COUNT_OF(needed); i++) {
-        if (parameter_with(function, needed[i]) == NO_PARAMETER)
+        if (!has_role(function, needed[i]))
             return false;
     }
     places->kernel = call->offsets[parameter_with(function, ROLE_KERNEL)];

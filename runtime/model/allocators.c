@@ -2,9 +2,6 @@
  * the last. */
 #include "model/internal.h"
 
-/* What GPUs round a row up to. The account takes the pitch that the driver gives. */
-#define USUAL_PITCH_STEP 512
-
 /* What a call is about to allocate. It waits in the call's scratch words. */
 struct __attribute__((may_alias)) request {
     uint64_t bytes;
@@ -67,9 +64,8 @@ void pool_destroyed(struct cupatch_call *call)
 
 static int device_in_stream(const struct cupatch_call *call)
 {
-    bool names_pool = parameter_with(call->function, ROLE_STREAM) > 2;
     const struct memory_pool *pool =
-        names_pool ? object_of(KIND_POOL, pointer_argument(call, 2)) : NULL;
+        allocator_names_pool(call) ? object_of(KIND_POOL, pointer_argument(call, 2)) : NULL;
     if (pool && (pool->device != NO_DEVICE || !pool->is_managed))
         return pool->device;
     const struct context *context = context_of_stream(stream_argument(call));
@@ -79,11 +75,6 @@ static int device_in_stream(const struct cupatch_call *call)
 static uint64_t pitched_bytes(const struct cupatch_call *call, uint64_t pitch)
 {
     return bytes_times(pitch, number_in_role(call, ROLE_HEIGHT));
-}
-
-static bool is_pitched(const struct cupatch_call *call)
-{
-    return parameter_with(call->function, ROLE_HEIGHT) != NO_PARAMETER;
 }
 
 static void take_context(struct request *request, bool on_device)
@@ -120,7 +111,7 @@ static struct request decode(const struct cupatch_call *call)
         request.kind = CUPATCH_MEMORY_PINNED;
         break;
     default:
-        if (is_pitched(call)) {
+        if (allocator_is_pitched(call)) {
             uint64_t width = bytes_plus(number_in_role(call, ROLE_WIDTH), USUAL_PITCH_STEP - 1);
             request.bytes = pitched_bytes(call, width - width % USUAL_PITCH_STEP);
         }
@@ -132,7 +123,7 @@ static struct request decode(const struct cupatch_call *call)
 /* What is captured is allocated and freed when its graph is launched. */
 static bool is_captured(const struct cupatch_call *call)
 {
-    return parameter_with(call->function, ROLE_STREAM) != NO_PARAMETER
+    return has_role(call->function, ROLE_STREAM)
         && stream_state(stream_argument(call)) == STREAM_CAPTURES;
 }
 
@@ -181,7 +172,7 @@ void memory_allocated(struct cupatch_call *call)
     bool registers = meaning_of(call->function) == MEANING_REGISTERS_HOST;
     struct allocation wanted = allocation_wanted(request);
     wanted.start = registers ? number_argument(call, 0) : field_number(output_field(call, 0));
-    if (is_pitched(call))
+    if (allocator_is_pitched(call))
         wanted.bytes = pitched_bytes(call, field_number(output_field(call, 1)));
     allocation_add(&wanted, request->bytes);
 }

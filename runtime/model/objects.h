@@ -285,6 +285,20 @@ void *const *graph_node_bodies(const void *node);
 
 /* ---- Memory ---- */
 
+/* What GPUs round a row up to. The account takes the pitch that the driver gives. */
+#define USUAL_PITCH_STEP 512
+
+/* Whether a call that allocates asks for rows, and whether its third argument is a memory pool. */
+static inline bool allocator_is_pitched(const struct cupatch_call *call)
+{
+    return has_role(call->function, ROLE_HEIGHT);
+}
+
+static inline bool allocator_names_pool(const struct cupatch_call *call)
+{
+    return has_role(call->function, ROLE_STREAM) && parameter_with(call->function, ROLE_STREAM) > 2;
+}
+
 /* What an allocation's `start` is. */
 enum allocation_space {
     SPACE_ADDRESSES,

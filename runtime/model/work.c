@@ -14,9 +14,8 @@ decode(struct work *work, const struct cupatch_call *call, enum cupatch_work_kin
         is_launch ? pointer_argument(call, parameter_with(function, ROLE_KERNEL)) : NULL;
     struct kernel *kernel = is_launch ? object_of(KIND_KERNEL, handle) : NULL;
     const char *name = kernel ? kernel->name : is_launch ? kernel_known_name(handle) : NULL;
-    void *stream = is_launch && parameter_with(function, ROLE_STREAM) == NO_PARAMETER
-                     ? launch_configured_stream(call)
-                     : stream_argument(call);
+    void *stream = is_launch && !has_role(function, ROLE_STREAM) ? launch_configured_stream(call)
+                                                                 : stream_argument(call);
     work->call = call;
     work->kind = kind;
     work->open_count = 0;

@@ -22,7 +22,7 @@ static uint64_t address_in_role(const struct cupatch_call *call, enum role role)
 static uint64_t bytes_named(const struct cupatch_call *call)
 {
     const struct cupatch_function *function = call->function;
-    bool is_flat = parameter_with(function, ROLE_WIDTH) == NO_PARAMETER;
+    bool is_flat = !has_role(function, ROLE_WIDTH);
     unsigned at = parameter_with(function, is_flat ? ROLE_SIZE : ROLE_WIDTH);
     struct field count = field_argument(call, at);
     if (!count.type)

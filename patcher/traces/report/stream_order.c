@@ -88,11 +88,6 @@ static void end_marks(struct launch_marks *marks)
 
 /* ---- Finding the objects of a call. Each gives NULL if it cannot. ---- */
 
-static bool has_role(const struct ordered_call *call, enum role role)
-{
-    return parameter_with(call->described, role) != NO_PARAMETER;
-}
-
 static bool read_role(const struct ordered_call *call, enum role role, uint64_t *number)
 {
     struct api_value value;
@@ -140,7 +135,7 @@ static struct traced_context *current_context(const struct ordered_call *call)
 static struct traced_context *context_of(const struct ordered_call *call)
 {
     uint64_t handle = 0;
-    if (has_role(call, ROLE_CONTEXT) && !read_role(call, ROLE_CONTEXT, &handle))
+    if (has_role(call->described, ROLE_CONTEXT) && !read_role(call, ROLE_CONTEXT, &handle))
         return NULL;
     return handle ? context_at(call->order, handle) : current_context(call);
 }
@@ -198,8 +193,9 @@ static struct traced_stream *stream_of(const struct ordered_call *call)
     uint64_t handle = 0;
     if (call->encoded->launch)
         return stream_at(call, (uintptr_t)call->encoded->launch->stream);
-    bool is_known = has_role(call, ROLE_STREAM) ? read_role(call, ROLE_STREAM, &handle)
-                                                : !has_role(call, ROLE_CONFIG);
+    bool is_known = has_role(call->described, ROLE_STREAM)
+                      ? read_role(call, ROLE_STREAM, &handle)
+                      : !has_role(call->described, ROLE_CONFIG);
     return is_known ? stream_at(call, handle) : NULL;
 }
 
@@ -261,7 +257,8 @@ static void create_stream(const struct ordered_call *call)
     uint64_t flags = 0;
     if (handle <= PER_THREAD_STREAM)
         return;
-    bool knows_flags = !has_role(call, ROLE_FLAGS) || read_role(call, ROLE_FLAGS, &flags);
+    bool knows_flags =
+        !has_role(call->described, ROLE_FLAGS) || read_role(call, ROLE_FLAGS, &flags);
     struct traced_stream stream = {.handle = handle,
                                    .context = context_of(call),
                                    .is_blocking = knows_flags && !(flags & CU_STREAM_NON_BLOCKING)};
@@ -330,13 +327,13 @@ static void destroy_event(const struct ordered_call *call)
 static void add_wait(const struct ordered_call *call)
 {
     struct traced_event *event = event_of(call);
-    struct traced_stream *stream = has_role(call, ROLE_STREAM) ? stream_of(call) : NULL;
+    struct traced_stream *stream = has_role(call->described, ROLE_STREAM) ? stream_of(call) : NULL;
     if (event) {
         end_marks(&event->follows);
     } else if (stream) {
         stream->last_ended = stream->last_sent;
         end_marks(&stream->follows);
-    } else if (!has_role(call, ROLE_EVENT) && !has_role(call, ROLE_STREAM)) {
+    } else if (!has_role(call->described, ROLE_EVENT) && !has_role(call->described, ROLE_STREAM)) {
         end_work(call, context_of(call));
     }
 }
@@ -382,7 +379,7 @@ static bool add_launch(struct stream_order *order, struct ordered_thread *thread
 /* Whether it waits is known only with its direction. */
 static void begin_copy(const struct ordered_call *call)
 {
-    struct traced_stream *stream = has_role(call, ROLE_STREAM) ? NULL : stream_of(call);
+    struct traced_stream *stream = has_role(call->described, ROLE_STREAM) ? NULL : stream_of(call);
     if (stream) {
         join_default_stream(stream);
         add_stream(&call->thread->before_copy, stream);

@@ -1,8 +1,6 @@
 /* Answers the program's allocations and frees. What cannot be guarded is left to the driver. */
 #include "tools/memcheck/memcheck.h"
 
-#define PITCH_STEP 512
-
 static atomic_bool pools_are_left;
 
 void allocations_leave_pools(void)
@@ -12,12 +10,7 @@ void allocations_leave_pools(void)
 
 static bool is_in_stream(const struct cupatch_call *call)
 {
-    return parameter_with(call->function, ROLE_STREAM) != NO_PARAMETER;
-}
-
-static bool is_pitched(const struct cupatch_call *call)
-{
-    return parameter_with(call->function, ROLE_HEIGHT) != NO_PARAMETER;
+    return has_role(call->function, ROLE_STREAM);
 }
 
 /* The driver has the answer to bad arguments, and to the forms with 32-bit addresses. */
@@ -26,7 +19,7 @@ static bool is_proper(const struct cupatch_call *call)
     struct field address = field_doubted(field_argument(call, 0));
     uint64_t element = number_argument(call, 4);
     return address.type && address.type->size == sizeof(uint64_t)
-        && (!is_pitched(call)
+        && (!allocator_is_pitched(call)
             || (field_doubted(field_argument(call, 1)).type
                 && (element == 4 || element == 8 || element == 16)));
 }
@@ -47,8 +40,7 @@ static int refusal_for_capture(const struct cupatch_call *call)
 
 static bool names_unknown_pool(const struct cupatch_call *call)
 {
-    return is_in_stream(call) && parameter_with(call->function, ROLE_STREAM) > 2
-        && !object_of(KIND_POOL, pointer_argument(call, 2));
+    return allocator_names_pool(call) && !object_of(KIND_POOL, pointer_argument(call, 2));
 }
 
 /* NULL if the allocation is not one to guard. */
@@ -118,8 +110,8 @@ void allocation_offered(struct cupatch_call *call, const struct allocation *want
     int mode = 0;
     if (!table || !edge_table_enter(table, &mode))
         return;
-    struct guard *guard =
-        make(table, wanted, is_pitched(call) ? PITCH_STEP : memcheck_options.alignment);
+    struct guard *guard = make(
+        table, wanted, allocator_is_pitched(call) ? USUAL_PITCH_STEP : memcheck_options.alignment);
     cuda.cuCtxPopCurrent_v2(&(void *){NULL});
     void *stream = is_in_stream(call) ? stream_argument(call) : table->stream;
     bool is_made = guard && edges_paint(guard, stream) == 0
@@ -127,7 +119,7 @@ void allocation_offered(struct cupatch_call *call, const struct allocation *want
     driver_restore_capture(mode);
     if (is_made) {
         field_store(output_field(call, 0), guard->given.address);
-        if (is_pitched(call))
+        if (allocator_is_pitched(call))
             field_store(output_field(call, 1), wanted->bytes / number_in_role(call, ROLE_HEIGHT));
         cupatch_skip(call, 0);
     } else if (guard) {

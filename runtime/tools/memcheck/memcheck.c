@@ -91,12 +91,6 @@ static void arrange_last_check(void)
         message("CUPATCH_MEMCHECK: there is no room for an exit handler, so no last check");
 }
 
-static bool waits_for_context(const struct cupatch_function *function)
-{
-    return meaning_of(function) == MEANING_WAITS
-        && (function->parameter_count == 0 || parameter_with(function, ROLE_CONTEXT) == 0);
-}
-
 /* Such a pool can be exported, or is not of plain device memory. */
 static bool makes_special_pool(const struct cupatch_call *call)
 {

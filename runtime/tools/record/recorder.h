@@ -66,7 +66,7 @@ void recorder_unlock(void);
 
 static inline bool takes_stream(const struct recorded_call *current)
 {
-    return parameter_with(current->call->function, ROLE_STREAM) != NO_PARAMETER;
+    return has_role(current->call->function, ROLE_STREAM);
 }
 
 /* A context as the recording names it: a green one is part of its primary one. */

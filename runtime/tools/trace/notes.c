@@ -6,7 +6,7 @@ enum call_form call_form_of(const struct cupatch_function *function)
 {
     if (store_has_only_work() && only_asks_or_registers(meaning_of(function)))
         return COUNTED_CALL;
-    if (function->flags & CUPATCH_LAUNCH && parameter_with(function, ROLE_CONFIG) == NO_PARAMETER)
+    if (function->flags & CUPATCH_LAUNCH && !has_role(function, ROLE_CONFIG))
         return FLAT_LAUNCH;
     return !runs_kernels(function) && shortcut_exists(function) ? SHORT_CALL : ANY_CALL;
 }

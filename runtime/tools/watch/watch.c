@@ -37,8 +37,7 @@ static void *work_begin(struct work *work)
 /* Such a copy has ended when it returns, and the program may expect its stream to be idle. */
 static bool has_ended(struct work *work)
 {
-    if (work->kind != CUPATCH_WORK_COPY
-        || parameter_with(work->call->function, ROLE_STREAM) != NO_PARAMETER)
+    if (work->kind != CUPATCH_WORK_COPY || has_role(work->call->function, ROLE_STREAM))
         return false;
     if (copy_count(work->call) != 1)
         return false;
@@ -102,12 +101,8 @@ static void enter(void *context, struct cupatch_call *call)
         lane_call_begins(call, NULL);
 }
 
-/* NULL if the wait is for a stream or an event. */
 static struct context *context_awaited(const struct cupatch_call *call)
 {
-    if (call->function->parameter_count > 0
-        && parameter_with(call->function, ROLE_CONTEXT) == NO_PARAMETER)
-        return NULL;
     void *handle = (void *)number_in_role(call, ROLE_CONTEXT);
     return handle ? object_of(KIND_CONTEXT, handle) : context_of_thread();
 }
@@ -122,7 +117,7 @@ static void leave(void *context, struct cupatch_call *call)
                        call_succeeded(call) && stream_state(stream_argument(call)) == STREAM_RUNS);
     else if (api_is_sticky(call->result))
         fault_notice(call);
-    if (meaning == MEANING_WAITS && call_succeeded(call))
+    if (waits_for_context(call->function) && call_succeeded(call))
         page_context_waited(context_awaited(call), call->scratch[TICKET]);
     if (meaning == MEANING_WAITS || meaning == MEANING_POLLS)
         mailboxes_collect();
