@@ -18,29 +18,7 @@ bool bounds_locate(const struct copy *copy, struct copy_end *end, struct error *
         && memory_locate((struct range){place + last - width, width}, MAPPED, error);
 }
 
-bool bounds_check_memset(const CUDA_MEMSET_NODE_PARAMS *set, struct error *error)
+bool bounds_check_memset(struct copy fill, struct error *error)
 {
-    struct copy shape = {.to = {CU_MEMORYTYPE_DEVICE, set->dst, .pitch = set->pitch},
-                         bytes_times(set->width, set->elementSize),
-                         set->height,
-                         1};
-    return bounds_locate(&shape, &shape.to, error);
-}
-
-/* A memset takes (to, value, count), or (to, pitch, value, width, height). */
-bool bounds_check_call(const struct cupatch_function *function, const uint64_t *arguments,
-                       struct error *error)
-{
-    if (meaning_of(function) != MEANING_SETS_MEMORY)
-        return true;
-    bool has_rows = has_role(function, ROLE_HEIGHT);
-    unsigned width = parameter_with(function, has_rows ? ROLE_WIDTH : ROLE_SIZE);
-    CUDA_MEMSET_NODE_PARAMS set = {
-        .dst = arguments[0],
-        .pitch = has_rows ? arguments[1] : 0,
-        .elementSize = function->parameters[width - 1].type->size,
-        .width = arguments[width],
-        .height = has_rows ? arguments[width + 1] : 1,
-    };
-    return bounds_check_memset(&set, error);
+    return bounds_locate(&fill, &fill.to, error);
 }

@@ -158,7 +158,7 @@ static bool translate(struct call_walk *walk, const struct argument_ref *ref)
     case REF_STRUCT:
     case REF_ANY_NODE:
         return (ref->output || !ref_is(ref, "CUDA_MEMSET_NODE_PARAMS")
-                || bounds_check_memset(value.bytes, call->error))
+                || bounds_check_memset(copy_of_memset(value.bytes), call->error))
             && walk_members(walk, ref);
     case REF_KERNEL_NODE:
         return translate_kernel_node(call, value);
@@ -284,8 +284,10 @@ static bool make_call(struct replayed_call *call, const struct cupatch_function 
     enum meaning meaning = meaning_of(function);
     struct record_call words = call->record->call;
     uint64_t *arguments = words.arguments;
-    if (!bounds_check_call(function, arguments, call->error)
-        || !walk_arguments(&call->walk, function, arguments, arguments))
+    if (meaning == MEANING_SETS_MEMORY
+        && !bounds_check_memset(copy_of_memset_words(function, arguments), call->error))
+        return false;
+    if (!walk_arguments(&call->walk, function, arguments, arguments))
         return false;
 
     /* One thread does the work of all, so no capture may forbid what another thread did. */

@@ -33,11 +33,6 @@ static bool locate_side(struct replay *replay, const struct copy *copy,
     return array || error_set(replay->error, "a copy names an array that was not recorded");
 }
 
-static uint64_t start_of(const struct copy_end *end)
-{
-    return end->place + (end->z * end->height + end->y) * end->pitch + end->x;
-}
-
 /* The members of a CUDA_MEMCPY3D for one end. `side` is src or dst. */
 #define MEMBERS_OF(side, end, host)                                                                \
     .side##MemoryType = (end).type,                                                                \
@@ -56,8 +51,8 @@ static bool send(struct replay *replay, const struct copy *copy, char *host, voi
                                .Depth = copy->depth};
         return must(replay->error, cuMemcpy3DAsync_v2, &shape, stream);
     }
-    uint64_t from = start_of(&copy->from);
-    uint64_t to = start_of(&copy->to);
+    uint64_t from = copy_start(&copy->from);
+    uint64_t to = copy_start(&copy->to);
     if (copy->to.type == CU_MEMORYTYPE_HOST)
         return must(replay->error, cuMemcpyDtoHAsync_v2, host, from, copy->width, stream);
     if (copy->from.type == CU_MEMORYTYPE_HOST)

@@ -303,9 +303,7 @@ void memory_list(struct ranges *ranges);
 bool bounds_locate(const struct copy *copy, struct copy_end *end, struct error *error);
 
 /* These take recorded addresses. A call that is no memset passes. */
-bool bounds_check_memset(const CUDA_MEMSET_NODE_PARAMS *set, struct error *error);
-bool bounds_check_call(const struct cupatch_function *function, const uint64_t *arguments,
-                       struct error *error);
+bool bounds_check_memset(struct copy fill, struct error *error);
 
 /* modules.c: the recording's images, with their kernels and variables. */
 

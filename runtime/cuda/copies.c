@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define MEMSET_ARGUMENTS 5 /* at most, before the stream */
+
 /* Unlike cuPointerGetAttribute, this one takes pageable memory without an error. */
 uint64_t address_attribute(uint64_t address, int attribute)
 {
@@ -50,21 +52,29 @@ struct copy copy_of_shape(const CUDA_MEMCPY3D *shape)
 struct copy copy_of_memset(const CUDA_MEMSET_NODE_PARAMS *fill)
 {
     struct copy_end to = {CU_MEMORYTYPE_DEVICE, fill->dst, .pitch = fill->pitch};
-    return (struct copy){.to = to, fill->width * fill->elementSize, fill->height, 1};
+    return (struct copy){.to = to, bytes_times(fill->width, fill->elementSize), fill->height, 1};
 }
 
 /* It takes (to, value, count), or (to, pitch, value, width, height). */
+struct copy copy_of_memset_words(const struct cupatch_function *function, const uint64_t *arguments)
+{
+    bool has_rows = has_role(function, ROLE_HEIGHT);
+    unsigned width = parameter_with(function, has_rows ? ROLE_WIDTH : ROLE_SIZE);
+    return copy_of_memset(&(CUDA_MEMSET_NODE_PARAMS){
+        .dst = arguments[0],
+        .pitch = has_rows ? arguments[1] : 0,
+        .elementSize = function->parameters[width - 1].type->size,
+        .width = arguments[width],
+        .height = has_rows ? arguments[width + 1] : 1,
+    });
+}
+
 struct copy copy_of_memset_call(const struct cupatch_call *call)
 {
-    bool has_rows = has_role(call->function, ROLE_HEIGHT);
-    unsigned width = parameter_with(call->function, has_rows ? ROLE_WIDTH : ROLE_SIZE);
-    struct copy_end to = {CU_MEMORYTYPE_DEVICE, number_argument(call, 0),
-                          .pitch = has_rows ? number_argument(call, 1) : 0};
-    uint64_t each = call->function->parameters[width - 1].type->size;
-    return (struct copy){.to = to,
-                         bytes_times(number_argument(call, width), each),
-                         has_rows ? number_argument(call, width + 1) : 1,
-                         1};
+    uint64_t arguments[MEMSET_ARGUMENTS];
+    for (unsigned i = 0; i < MEMSET_ARGUMENTS; i++)
+        arguments[i] = number_argument(call, i);
+    return copy_of_memset_words(call->function, arguments);
 }
 
 uint64_t copy_reach(const struct copy_end *end, uint64_t width, uint64_t row, uint64_t layer)

@@ -26,11 +26,19 @@ struct copy copy_of_shape(const CUDA_MEMCPY3D *shape);
 /* What a memset writes, as a copy with no source. */
 struct copy copy_of_memset(const CUDA_MEMSET_NODE_PARAMS *fill);
 
-/* The same for a call of the driver's. */
+/* The same for a call of the driver's, and for one whose arguments are a word each. */
 struct copy copy_of_memset_call(const struct cupatch_call *call);
+struct copy copy_of_memset_words(const struct cupatch_function *function,
+                                 const uint64_t *arguments);
 
 /* From an end's `place` to the end of a row, in a layer. UINT64_MAX if that overflows. */
 uint64_t copy_reach(const struct copy_end *end, uint64_t width, uint64_t row, uint64_t layer);
+
+/* The address of the first byte, of an end that is no array. */
+static inline uint64_t copy_start(const struct copy_end *end)
+{
+    return bytes_plus(end->place, copy_reach(end, 0, 0, 0));
+}
 
 /* Asks the driver about unified ends. Those that it does not know stay unified. */
 void copy_place_ends(struct copy *copy);

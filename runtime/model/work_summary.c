@@ -4,8 +4,7 @@
 
 static uint64_t address_of(const struct copy_end *end)
 {
-    uint64_t offset = (end->z * end->height + end->y) * end->pitch + end->x;
-    return end->type == CU_MEMORYTYPE_ARRAY ? 0 : end->place + offset;
+    return end->type == CU_MEMORYTYPE_ARRAY ? 0 : copy_start(end);
 }
 
 /* An array is a handle, and the lists of a batch have a direction. */

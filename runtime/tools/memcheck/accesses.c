@@ -25,7 +25,7 @@ static bool check_end(struct work *work, const struct copy *copy, struct copy_en
         return true;
     uint64_t first = copy_reach(&end, 0, 0, 0);
     uint64_t last = copy_reach(&end, copy->width, copy->height - 1, copy->depth - 1);
-    if (allows(work->call, (struct range){bytes_plus(end.place, first), last - first}, verb))
+    if (allows(work->call, (struct range){copy_start(&end), last - first}, verb))
         return true;
     work_refuse(work, CUDA_ERROR_INVALID_VALUE);
     return false;
