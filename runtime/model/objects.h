@@ -145,6 +145,13 @@ static inline enum stream_state stream_state(void *stream)
 bool captures_pause(void);
 void captures_resume(void);
 
+static inline bool captures_are_under_way(void)
+{
+    bool is_quiet = captures_pause();
+    captures_resume();
+    return !is_quiet;
+}
+
 /* ---- Code ---- */
 
 /* A CUlibrary, which is in no context; or a CUmodule, which may be a library's in one context. */

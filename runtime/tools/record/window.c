@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "model/idle.h"
 #include "tools/record/host_visible.h"
 #include "tools/record/window.h"
 
@@ -57,42 +58,23 @@ bool window_is_over(void)
 
 /* ---- Opening ---- */
 
-/* False once the time is up. */
-static bool nap(uint64_t start)
+/* How much longer a wait that began then may take. */
+static uint64_t patience_left(uint64_t start)
 {
-    usleep(NAP_MICROSECONDS);
-    return clock_nanoseconds() - start < (window.has_gates ? GATED_PATIENCE_NS : PATIENCE_NS);
+    uint64_t patience = window.has_gates ? GATED_PATIENCE_NS : PATIENCE_NS;
+    uint64_t waited = clock_nanoseconds() - start;
+    return waited < patience ? patience - waited : 0;
 }
 
-static bool is_capturing(void)
+/* A kernel may be waiting for the program, so nothing blocks until the work has ended. The wait for
+ * the context then tells of a fault. */
+static int await_context(void *context, uint64_t start)
 {
-    bool is_quiet = captures_pause();
-    captures_resume();
-    return !is_quiet;
-}
-
-static bool await_stream(void *stream, uint64_t start)
-{
-    while (cuda.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) {
-        if (!nap(start))
-            return false;
-    }
-    return true;
-}
-
-/* A kernel may be waiting for the program, so the streams are polled before anything blocks. */
-static int await_context(const struct context *context, const struct cuda_objects *streams,
-                         uint64_t start)
-{
-    int status = cuda.cuCtxPushCurrent_v2(context->object.handle);
+    int status = cuda.cuCtxPushCurrent_v2(context);
     if (status != 0)
         return status;
-    bool is_idle = await_stream(NULL, start);
-    ARRAY_EACH (each, streams) {
-        const struct context *own = ((const struct stream *)*each)->context;
-        is_idle = is_idle && (!own || own->host != context || await_stream((*each)->handle, start));
-    }
-    status = is_idle ? cuda.cuCtxSynchronize() : CUDA_ERROR_NOT_READY;
+    bool is_busy = idle_wait(context, patience_left(start)) == BUSY;
+    status = is_busy ? CUDA_ERROR_NOT_READY : cuda.cuCtxSynchronize();
     cuda.cuCtxPopCurrent_v2(&(void *){NULL});
     return status;
 }
@@ -102,22 +84,21 @@ static const char *await_quiet(struct context **newest)
 {
     uint64_t start = clock_nanoseconds();
     while (window.calls > 0) {
-        if (!nap(start))
+        if (patience_left(start) == 0)
             return "another thread's call did not return";
+        usleep(NAP_MICROSECONDS);
     }
-    if (is_capturing())
+    if (captures_are_under_way())
         return "a capture was under way";
     struct cuda_objects contexts = objects_list(KIND_CONTEXT);
-    struct cuda_objects streams = objects_list(KIND_STREAM);
     int status = 0;
     ARRAY_EACH (each, &contexts) {
         struct context *context = (struct context *)*each;
         *newest = *newest ? *newest : context->host;
         if (status == 0 && context->host == context)
-            status = await_context(context, &streams, start);
+            status = await_context(context->object.handle, start);
     }
     array_free(&contexts);
-    array_free(&streams);
     return status == 0                    ? NULL
          : status == CUDA_ERROR_NOT_READY ? "the GPU's work did not end"
                                           : "the GPU had met a fault";
@@ -153,7 +134,7 @@ static void begin_file(struct recorded_call *current, struct context *context)
 /* After a long wait in vain, the program gets as long to go on. */
 static void try_to_open(struct recorded_call *current)
 {
-    if (is_capturing()) {
+    if (captures_are_under_way()) {
         window.hindrance = "a capture was under way";
         return;
     }

@@ -253,9 +253,7 @@ static bool is_update(const struct cupatch_call *call)
 static struct mark_page *page_for_new_graph(const struct cupatch_call *call)
 {
     struct context *context = context_of_thread();
-    bool is_quiet = captures_pause();
-    captures_resume();
-    if (graphs_launch_from_device || !is_quiet || !context
+    if (captures_are_under_way() || graphs_launch_from_device || !context
         || !can_mark(pointer_argument(call, 1), context->host))
         return NULL;
     struct mark_page *page = page_of(context);
