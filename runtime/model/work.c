@@ -92,6 +92,12 @@ void work_each_kernel(struct work *work, kernel_visitor *visit, void *context)
     }
 }
 
+uint64_t work_kernel_count(struct work *work)
+{
+    uint64_t count = work->kind == CUPATCH_WORK_LAUNCH ? 1 : graph_kernel_count(graph_of(work));
+    return count > 0 && work_state(work) != STREAM_CAPTURES ? count : 0;
+}
+
 void work_refuse(struct work *work, int error)
 {
     cupatch_skip((struct cupatch_call *)work->call, error);

@@ -95,6 +95,9 @@ typedef void kernel_visitor(void *context, const char *name, const struct stack 
  * to. The device decides about conditional nodes, so their bodies are left out. */
 void work_each_kernel(struct work *work, kernel_visitor *visit, void *context);
 
+/* How many kernels it sends to run. A recording numbers its launches by this count. */
+uint64_t work_kernel_count(struct work *work);
+
 /* As a hook is told of it. The call may be cudart's. */
 struct cupatch_work work_summary(struct work *work);
 

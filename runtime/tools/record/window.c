@@ -217,15 +217,6 @@ void window_finish(void)
 
 /* ---- Around each call ---- */
 
-static uint64_t launches_sent_by(const struct cupatch_call *call)
-{
-    if (!runs_kernels(call->function) || work_state(work_of(call)) == STREAM_CAPTURES)
-        return 0;
-    if (work_kind_of(call->function) != CUPATCH_WORK_GRAPH)
-        return 1;
-    return graph_kernel_count(object_of(KIND_GRAPH, pointer_argument(call, 0)));
-}
-
 /* Calls that came before the tool may have made objects that the model lacks. */
 static void note_first_call(void)
 {
@@ -242,7 +233,7 @@ bool window_enter(struct recorded_call *current)
     enum meaning meaning = meaning_of(function);
     bool waits = meaning == MEANING_WAITS || meaning == MEANING_POLLS;
     note_first_call();
-    current->launches = launches_sent_by(current->call);
+    current->launches = runs_kernels(function) ? work_kernel_count(work_of(current->call)) : 0;
     if (!window.has_worked && work_kind_of(function))
         window.has_worked = true;
     if (meaning == MEANING_WAITS_FOR_VALUE)

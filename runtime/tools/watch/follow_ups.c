@@ -58,14 +58,12 @@ bool follow_up_send(const struct follow_up *follow_up, void *stream, uint64_t wo
     return is_sent;
 }
 
-uint64_t follow_up_count(const struct cupatch_call *call)
+uint64_t follow_up_count(struct work *work)
 {
-    if (!checks_are_on || !runs_kernels(call->function))
+    if (!checks_are_on || !work || !runs_kernels(work->call->function))
         return 0;
-    if (meaning_of(call->function) == MEANING_LAUNCHES)
-        return ++kernel_count;
-    kernel_count += graph_kernel_count(object_of(KIND_GRAPH, pointer_argument(call, 0)));
-    return 0;
+    uint64_t number = kernel_count += work_kernel_count(work);
+    return work->kind == CUPATCH_WORK_LAUNCH ? number : 0;
 }
 
 void follow_ups_after_fork(void)

@@ -255,7 +255,7 @@ void lane_call_begins(const struct cupatch_call *call, struct work *work)
     bool is_graph = thread->work.operation.kind == OPERATION_GRAPH;
     thread->work.view =
         is_graph ? graph_view_of(object_of(KIND_GRAPH, pointer_argument(call, 0)), context) : NULL;
-    thread->work.kernel_number = follow_up_count(call);
+    thread->work.kernel_number = follow_up_count(work);
     thread->follow_up =
         follow_up_prepare(context, stream, &thread->work.operation, thread->work.view);
     struct stream_key key = key_of(context, stream, thread);

@@ -180,8 +180,8 @@ struct check_arguments follow_up_arguments(const struct follow_up *follow_up, si
 /* False if that mark has not been sent. */
 bool follow_up_send(const struct follow_up *follow_up, void *stream, uint64_t word, uint32_t value);
 
-/* Counts kernels as a recording does. Gives the number of a launch, and 0 for a graph. */
-uint64_t follow_up_count(const struct cupatch_call *call);
+/* Counts kernels as a recording does. Gives the number of a launch, and otherwise 0. */
+uint64_t follow_up_count(struct work *work);
 void follow_ups_after_fork(void);
 
 /* ---- lanes.c: what has been sent to each stream ---- */
