@@ -97,3 +97,17 @@ void driver_restore_capture(int mode)
 {
     cuda.cuThreadExchangeStreamCaptureMode(&mode);
 }
+
+int driver_enter_context(void *context, int *mode)
+{
+    int status = cuda.cuCtxPushCurrent_v2(context);
+    if (status == 0)
+        *mode = driver_relax_capture();
+    return status;
+}
+
+void driver_leave_context(int mode)
+{
+    driver_restore_capture(mode);
+    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+}

@@ -89,4 +89,8 @@ unsigned driver_architecture(int device);
 int driver_relax_capture(void);
 void driver_restore_capture(int mode);
 
+/* Makes a context current, with that mode relaxed. Gives the status; after 0 the caller leaves. */
+int driver_enter_context(void *context, int *mode);
+void driver_leave_context(int mode);
+
 #endif

@@ -186,12 +186,12 @@ struct kernel *kernel_function(struct kernel *kernel, struct context *context)
         return NULL;
     struct kernel *function = map_get(&functions, function_key(kernel, context->host));
     void *handle = context->object.handle;
-    if ((function && function->library_kernel == kernel) || cuda.cuCtxPushCurrent_v2(handle) != 0)
+    int mode = 0;
+    if ((function && function->library_kernel == kernel)
+        || driver_enter_context(handle, &mode) != 0)
         return function;
-    int mode = driver_relax_capture(); /* the driver may load the code now */
-    int result = cuda.cuKernelGetFunction(&handle, kernel->object.handle);
-    driver_restore_capture(mode);
-    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    int result = cuda.cuKernelGetFunction(&handle, kernel->object.handle); /* may load the code */
+    driver_leave_context(mode);
     return result == 0 ? meet_function(handle, kernel, context) : NULL;
 }
 

@@ -42,12 +42,11 @@ static void size_current_heap(bool has_context)
 
 static void context_created(struct context *context)
 {
-    if (context->host != context || cuda.cuCtxPushCurrent_v2(context->object.handle) != 0)
+    int mode = 0;
+    if (context->host != context || driver_enter_context(context->object.handle, &mode) != 0)
         return;
-    int mode = driver_relax_capture();
     size_current_heap(true);
-    driver_restore_capture(mode);
-    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    driver_leave_context(mode);
 }
 
 /* For a context that is older than the model. */

@@ -84,13 +84,12 @@ static void watch_exit(void)
 static void load_kernel(struct kernel *kernel, struct context *context)
 {
     struct kernel *function = kernel ? kernel_function(kernel, context) : NULL;
+    int mode = 0;
     if (!function || function->object.slots[TOOL_GPU_TIME]
-        || cuda.cuCtxPushCurrent_v2(context->object.handle) != 0)
+        || driver_enter_context(context->object.handle, &mode) != 0)
         return;
-    int mode = driver_relax_capture();
     cuda.cuFuncLoad(function->object.handle);
-    driver_restore_capture(mode);
-    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    driver_leave_context(mode);
     function->object.slots[TOOL_GPU_TIME] = function;
 }
 

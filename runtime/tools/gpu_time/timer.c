@@ -253,15 +253,14 @@ static struct timer *timer_of(struct context *context)
 /* A stream need not belong to the thread's current context. */
 static void create_events(struct timing *timing)
 {
-    if (cuda.cuCtxPushCurrent_v2(timing->span.context) != 0)
+    int mode = 0;
+    if (driver_enter_context(timing->span.context, &mode) != 0)
         return;
-    int mode = driver_relax_capture();
     if (!timing->first_event && cuda.cuEventCreate(&timing->first_event, 0) != 0)
         timing->first_event = NULL;
     if (!timing->second_event && cuda.cuEventCreate(&timing->second_event, 0) != 0)
         timing->second_event = NULL;
-    driver_restore_capture(mode);
-    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    driver_leave_context(mode);
 }
 
 /* Code that cupatch does not follow may have ended the context, and its events with it. */

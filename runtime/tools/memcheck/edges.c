@@ -28,16 +28,7 @@ static struct edge_table refused;
 bool edge_table_enter(const struct edge_table *table, int *mode)
 {
     void *context = table->context;
-    if (!context || cuda.cuCtxPushCurrent_v2(context) != 0)
-        return false;
-    *mode = driver_relax_capture();
-    return true;
-}
-
-void edge_table_leave(int mode)
-{
-    driver_restore_capture(mode);
-    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    return context && driver_enter_context(context, mode) == 0;
 }
 
 /* ---- The table ---- */
@@ -76,7 +67,7 @@ static void open_table(void *argument)
     bool is_entered = table && edge_table_enter(table, &mode);
     bool is_open = is_entered && set_up(table, &error);
     if (is_entered)
-        edge_table_leave(mode);
+        driver_leave_context(mode);
     if (is_open) {
         table->next = edge_tables;
         edge_tables = table;
@@ -224,7 +215,7 @@ void edges_check_last(struct edge_table *table)
     mailboxes_collect();
     if (api_is_sticky((unsigned)status))
         checks_meet_fault(status);
-    edge_table_leave(mode);
+    driver_leave_context(mode);
 }
 
 void edges_end(struct edge_table *table)

@@ -129,9 +129,8 @@ extern struct edge_table *_Atomic edge_tables;
 /* Made if new. NULL if that fails, which is told once. */
 struct edge_table *edge_table_of(struct context *context);
 
-/* Makes its context current, where a capture is no obstacle. False if it has ended. */
+/* As driver_enter_context. False if its context has ended. */
 bool edge_table_enter(const struct edge_table *table, int *mode);
-void edge_table_leave(int mode);
 
 bool edges_check_of(struct context *context, struct check_kernel *kernel);
 

@@ -88,7 +88,7 @@ static int wait_for_users(const struct guard_batch *batch, bool withdraws)
                 status = edges_withdraw(*guard);
         }
         status = status ? status : cuda.cuCtxSynchronize();
-        edge_table_leave(mode);
+        driver_leave_context(mode);
     }
     return status;
 }
@@ -160,7 +160,7 @@ static bool becomes_idle(const struct guard_batch *batch, uint64_t patience_ns)
     for (const struct edge_table *table = edge_tables; table && is_idle; table = table->next) {
         if (may_have_used(table, batch) && edge_table_enter(table, &mode)) {
             is_idle = idle_wait(table->context, patience_ns) == IDLE;
-            edge_table_leave(mode);
+            driver_leave_context(mode);
         }
     }
     return is_idle;

@@ -47,16 +47,15 @@ static const char *fault_name(int status)
 static bool answers_with_fault(void *context)
 {
     void *stream = NULL;
-    int status = cuda.cuCtxPushCurrent_v2(context);
+    int mode = 0;
+    int status = driver_enter_context(context, &mode);
     if (status != 0)
         return api_is_sticky((unsigned)status);
-    int mode = driver_relax_capture();
     if ((status = cuda.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)) == 0) {
         status = cuda.cuStreamQuery(stream);
         cuda.cuStreamDestroy_v2(stream);
     }
-    driver_restore_capture(mode);
-    cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+    driver_leave_context(mode);
     return api_is_sticky((unsigned)status);
 }
 

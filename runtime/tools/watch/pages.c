@@ -69,13 +69,12 @@ static void register_page(void *argument)
     struct mark_page *page = argument;
     uint64_t address = 0;
     void *kernel = NULL;
-    int status = cuda.cuCtxPushCurrent_v2(page->context);
+    int mode = 0;
+    int status = driver_enter_context(page->context, &mode);
     if (status == 0) {
-        int mode = driver_relax_capture();
         status = host_pages_register((void *)page->words, PAGE_BYTES, &address);
         kernel = status == 0 ? load_kernel() : NULL;
-        driver_restore_capture(mode);
-        cuda.cuCtxPopCurrent_v2(&(void *){NULL});
+        driver_leave_context(mode);
     }
     if (status != 0 && !api_is_sticky((unsigned)status))
         pages_complain(status);
