@@ -92,10 +92,7 @@ static bool starts_with(const char *held, const char *bytes, size_t size)
 /* The key that the bytes have, or would get. Those that share a hash take the odd keys after it. */
 static uintptr_t key_of_bytes(const struct map *map, const char *bytes, size_t size, char **held)
 {
-    uintptr_t key = 0xcbf29ce484222325U;
-    for (size_t i = 0; i < size; i++)
-        key = (key ^ (unsigned char)bytes[i]) * 0x100000001b3U;
-    key |= 1;
+    uintptr_t key = hash_key(HASH_MULTIPLIER, bytes, size) | 1;
     while ((*held = map_get(map, key)) && !starts_with(*held, bytes, size))
         key += 2;
     return key;

@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/hash.h"
+
 struct map {
     /* Read and replaced atomically. Were it _Atomic, clang 14 would refuse {0} for a map, and for
      * any struct that starts with one. */
@@ -35,7 +37,7 @@ static inline struct map_table *map_table_of(const struct map *map)
 
 static inline struct map_cell *map_probe(struct map_table *table, uintptr_t key, bool *found)
 {
-    for (size_t i = (key * 0x9e3779b97f4a7c15U) >> 32;; i++) {
+    for (size_t i = (key * HASH_MULTIPLIER) >> 32;; i++) {
         struct map_cell *cell = &table->cells[i & table->mask];
         uintptr_t held = atomic_load_explicit(&cell->key, memory_order_acquire);
         if (held == key || held == 0) {

@@ -27,7 +27,7 @@ const char *kernel_lasting_name(const char *text)
 
 static uintptr_t function_key(const struct kernel *library_kernel, const void *context)
 {
-    return (uintptr_t)library_kernel ^ (uintptr_t)context * 0x9e3779b97f4a7c15U;
+    return (uintptr_t)library_kernel ^ (uintptr_t)context * HASH_MULTIPLIER;
 }
 
 void kernel_withdraw(struct cuda_object *object)

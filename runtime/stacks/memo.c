@@ -8,10 +8,7 @@ struct memo_entry {
 
 static uintptr_t mix_text(uintptr_t hash, const char *text)
 {
-    do
-        hash = (hash ^ (unsigned char)*text) * 0x100000001b3U;
-    while (*text++);
-    return hash;
+    return hash_key(hash, text, strlen(text) + 1);
 }
 
 static bool same_key(struct memo_key one, struct memo_key other)

@@ -48,7 +48,7 @@ IN_LINE uint32_t settled_name(struct thread_writer *writer, const struct note *n
 {
     uint64_t handle = word_at(frame, note->places.kernel);
     struct launched_kernel *kernel =
-        &writer->kernels[handle * 0x9e3779b97f4a7c15U >> (64 - LAUNCHED_KERNEL_BITS)];
+        &writer->kernels[handle * HASH_MULTIPLIER >> (64 - LAUNCHED_KERNEL_BITS)];
     if (RARELY((uintptr_t)kernel->handle != handle || kernel->name == 0
                || kernel->version != (uint32_t)kernel_names_version()))
         return find_name(kernel, (const void *)handle, note->is_cudart);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/signals.h"
 #include "tools/watch/watch.h"
 
@@ -59,11 +60,6 @@ static uint64_t longest_wait(bool *is_in_call)
     return ticket;
 }
 
-static uint64_t mixed(uint64_t hash, uint64_t value)
-{
-    return (hash ^ value) * UINT64_C(0x100000001b3);
-}
-
 static uint64_t read_progress(bool *is_in_call)
 {
     uint64_t wait = longest_wait(is_in_call);
@@ -73,7 +69,7 @@ static uint64_t read_progress(bool *is_in_call)
     uint64_t hash = is_pending ? NEVER : wait;
     for (const struct mark_page *page = mark_pages; page; page = page->next) {
         for (uint32_t i = 0; i < page->words_used; i++)
-            hash = page->words[i] ? mixed(mixed(hash, i), page->words[i]) : hash;
+            hash = page->words[i] ? hash_pair(hash, i, page->words[i]) : hash;
     }
     return hash ? hash : 1;
 }
