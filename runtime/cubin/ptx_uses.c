@@ -5,7 +5,7 @@
 
 #include "base/map.h"
 
-#define MOST_DESTINATIONS 4
+#define MAX_DESTINATIONS 4
 
 /* Their result may be an address in the same variable. */
 static const char *const arithmetic[] = {"mov",  "cvta", "cvt",  "add", "addc", "sub",
@@ -16,7 +16,7 @@ static const char *const writing[] = {"st", "atom", "red"};
 
 struct ptx_instruction {
     struct ptx_text opcode;
-    struct ptx_text destinations[MOST_DESTINATIONS]; /* the names in its first operand */
+    struct ptx_text destinations[MAX_DESTINATIONS]; /* the names in its first operand */
     size_t destination_count;
     bool as_address, as_value; /* how it uses one of the holders */
 };
@@ -65,7 +65,7 @@ static bool next_instruction(struct ptx_text *rest, const struct map *holders,
         in_first &= mark != ',' || in_vector;
         if (!is_name(token))
             continue;
-        if (in_first && instruction->destination_count < MOST_DESTINATIONS)
+        if (in_first && instruction->destination_count < MAX_DESTINATIONS)
             instruction->destinations[instruction->destination_count++] = token;
         if (map_get(holders, ptx_key(token)))
             *(in_address ? &instruction->as_address : &instruction->as_value) = true;

@@ -6,7 +6,7 @@
 
 #include "settings/run.h"
 
-#define MOST_ERRORS 200
+#define MAX_ERRORS 200
 
 atomic_bool checks_are_on, checks_cover_heap;
 
@@ -35,7 +35,7 @@ struct check_list checks_of(struct context *context)
 {
     struct check_list list = {0};
     for (const struct tool *const *tool = running_tools->all; *tool; tool++) {
-        if ((*tool)->check_of && list.count < MOST_CHECKS)
+        if ((*tool)->check_of && list.count < MAX_CHECKS)
             list.count += (*tool)->check_of(context->host, &list.kernels[list.count]);
     }
     return list;
@@ -70,15 +70,15 @@ bool checks_add_error(const struct memory_error *error, const void *origin)
 {
     HOLD_SIGNALS;
     global_lock();
-    bool is_new = checked.errors.count < MOST_ERRORS;
+    bool is_new = checked.errors.count < MAX_ERRORS;
     ARRAY_EACH (told, &checked.errors)
         is_new &= told->error.kind != error->kind || told->error.kernel != error->kernel
                || told->error.stack != error->stack || told->origin != origin;
     bool is_last = is_new && array_push(&checked.errors, {*error, origin})
-                && checked.errors.count == MOST_ERRORS;
+                && checked.errors.count == MAX_ERRORS;
     global_unlock();
     if (is_last)
-        message("memcheck: this is error %d, and the last that is told", MOST_ERRORS);
+        message("memcheck: this is error %d, and the last that is told", MAX_ERRORS);
     if (is_new) {
         run_note_error();
         RAISE(error_found, error);

@@ -74,7 +74,7 @@ struct given_launch {
     void *stream;
 };
 
-#define MOST_CHECKS 2
+#define MAX_CHECKS 2
 
 struct check_kernel {
     void *function;
@@ -84,7 +84,7 @@ struct check_kernel {
 
 struct check_list {
     size_t count;
-    struct check_kernel kernels[MOST_CHECKS];
+    struct check_kernel kernels[MAX_CHECKS];
 };
 
 /* A tool that checks memory sets this as it starts. */

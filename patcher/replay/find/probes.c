@@ -9,7 +9,7 @@
 #define LEAST_SLOTS ((size_t)1 << 16)
 
 /* Enough to fill a large GPU. Below that, a warp gets two tiles. */
-#define MOST_BLOCKS 1024
+#define MAX_BLOCKS 1024
 #define BLOCK_BYTES (2 * PROBE_THREADS / 32 * PROBE_TILE)
 
 #define LIBRARY_REACH ((uint64_t)256 << 30)
@@ -170,7 +170,7 @@ static bool send_probes(struct replay *replay, size_t side)
         memcpy(probe.spans, search->spans, sizeof probe.spans);
         for (size_t i = 0; i < PROBE_RANGES && at < end; i++) {
             struct probed_memory *memory = &search->memories.items[at++];
-            config.gridDimX += MIN(memory->actual.size / BLOCK_BYTES + 1, MOST_BLOCKS);
+            config.gridDimX += MIN(memory->actual.size / BLOCK_BYTES + 1, MAX_BLOCKS);
             probe.ranges[i] =
                 (struct probe_range){memory->actual.address, memory->actual.size, config.gridDimX};
             memory->slots[side] = search->slots_used++;

@@ -19,7 +19,7 @@ static void note_source(struct profile *profile, const struct trace_gpu *gpu)
     if (gpu->exact || gpu->kind != CUPATCH_WORK_LAUNCH)
         return;
     add_occurrence(&profile->by_events, gpu->duration, 0);
-    profile->event_cost_ns += MIN(gpu->duration, EVENT_MOST_US * UINT64_C(1000));
+    profile->event_cost_ns += MIN(gpu->duration, EVENT_MAX_US * UINT64_C(1000));
     profile->short_by_events += gpu->duration < SHORT_KERNEL_US * UINT64_C(1000);
 }
 

@@ -104,7 +104,7 @@ struct profile {
 
 /* What a pair of events adds to a kernel's time, as measured on an H200. */
 #define EVENT_LEAST_US 6
-#define EVENT_MOST_US 8
+#define EVENT_MAX_US 8
 #define SHORT_KERNEL_US 20
 
 /* ranges.c: follows the NVTX ranges of one process. */

@@ -15,7 +15,7 @@ static void note_event_times(struct lines *notes, const struct report_job *job)
     buffer_printf(&text,
                   "%s times come from events, which add %d to %d us to each kernel: up to %s of "
                   "these %s. ",
-                  job->has_exact_times ? "Some GPU" : "GPU", EVENT_LEAST_US, EVENT_MOST_US,
+                  job->has_exact_times ? "Some GPU" : "GPU", EVENT_LEAST_US, EVENT_MAX_US,
                   time_text(profile->event_cost_ns).text, time_text(profile->by_events.ns).text);
     if (profile->short_by_events > 0)
         buffer_printf(&text,

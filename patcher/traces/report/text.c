@@ -10,7 +10,7 @@
 #define USUAL_ROWS 12
 
 #define LEAST_WIDTH 110
-#define MOST_WIDTH 160
+#define MAX_WIDTH 160
 #define SENTENCE_WIDTH 120
 
 struct report_text {
@@ -202,7 +202,7 @@ static void print_fitted(struct buffer *out, const struct report_job *job)
 {
     const struct report_options *options = job->options;
     bool is_overview = options->view == REPORT_OVERVIEW;
-    size_t width = options->width ? MIN(MAX(options->width, LEAST_WIDTH), MOST_WIDTH) : MOST_WIDTH;
+    size_t width = options->width ? MIN(MAX(options->width, LEAST_WIDTH), MAX_WIDTH) : MAX_WIDTH;
     struct buffer draft = {0};
     size_t rows = options->top ? options->top : is_overview ? USUAL_ROWS : SCREEN_LINES - 4;
     do {

@@ -12,7 +12,7 @@
 #define WORD 8U
 #define LARGEST_IN_REGISTERS (2 * WORD)
 #define LARGEST_OF_FLOATS (4 * WORD)
-#define MOST_STACK_WORDS 32
+#define MAX_STACK_WORDS 32
 
 /* A run of a frame that arguments are handed out from. */
 struct area {
@@ -78,7 +78,7 @@ bool machine_place_arguments(const struct cupatch_function *function, uint16_t *
         .integers = {FRAME_INTEGERS, FRAME_FLOATS},
         .floats = {FRAME_FLOATS, FRAME_STRUCTS},
         .structs = {FRAME_STRUCTS, FRAME_RESULT},
-        .stack = {FRAME_SIZE, FRAME_SIZE + MOST_STACK_WORDS * WORD},
+        .stack = {FRAME_SIZE, FRAME_SIZE + MAX_STACK_WORDS * WORD},
     };
 
     /* The stubs hand back one integer register; a large result goes where x8 says. */
@@ -117,7 +117,7 @@ uint64_t machine_call_with_extras(const struct link *link, const struct frame *f
 {
     struct {
         struct frame frame;
-        uint64_t stack[MOST_STACK_WORDS];
+        uint64_t stack[MAX_STACK_WORDS];
     } own;
     char *base = memcpy(&own, frame, FRAME_SIZE + (size_t)passing->stack_words * WORD);
     for (uint32_t i = 0; i < passing->struct_count; i++) {

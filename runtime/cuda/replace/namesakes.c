@@ -7,7 +7,7 @@
 
 #define CODE_DIGITS 8
 #define AIM_AT_ALL "all"
-#define MOST_LISTED 6
+#define MAX_LISTED 6
 
 struct aim aim_of(const char *path)
 {
@@ -123,7 +123,7 @@ static bool holds_target(const struct file_code *code, const struct aim *aim,
 
 static void list_namesakes(struct buffer *out, const struct catalog_entry *entry)
 {
-    for (size_t i = 0; i < entry->namesakes.count && i < MOST_LISTED; i++) {
+    for (size_t i = 0; i < entry->namesakes.count && i < MAX_LISTED; i++) {
         const struct namesake *each = &entry->namesakes.items[i];
         buffer_printf(out, "%s%08" PRIx32 " (%s", i > 0 ? ", " : "", each->code,
                       each->standing == STANDING_LOADED ? "only loaded" : "launched");
@@ -133,7 +133,7 @@ static void list_namesakes(struct buffer *out, const struct catalog_entry *entry
         buffer_printf(out, "%s%s)", each->source ? ", from " : "",
                       each->source ? each->source : "");
     }
-    if (entry->namesakes.count > MOST_LISTED)
+    if (entry->namesakes.count > MAX_LISTED)
         buffer_puts(out, " and more");
 }
 

@@ -8,7 +8,7 @@
 #include "base/signals.h"
 
 #define BUDGET_BYTES ((size_t)16 << 20)
-#define MOST_NUMBERS (1U << 20)
+#define MAX_NUMBERS (1U << 20)
 
 struct node_stacks {
     size_t count;
@@ -36,7 +36,7 @@ void nodes_instantiated(struct graph *graph, const struct cupti *cupti)
         uint64_t id = 0;
         if (node->handle != node->outermost
             || cupti->cuptiGetGraphNodeId(node->handle, &id) != ABI_CUPTI_SUCCESS
-            || (uint32_t)id >= MOST_NUMBERS) {
+            || (uint32_t)id >= MAX_NUMBERS) {
             free(numbers);
             return;
         }

@@ -4,8 +4,8 @@
 #define WASTE_SHARE 16
 
 /* Making physical memory takes as long as mapping it, so the latest that was freed is kept. */
-#define MOST_SPARES 32
-#define MOST_SPARE_BYTES (UINT64_C(256) << 20)
+#define MAX_SPARES 32
+#define MAX_SPARE_BYTES (UINT64_C(256) << 20)
 
 /* The driver aligns its own allocations to this. */
 #define SHARED_LEAD 512
@@ -20,7 +20,7 @@ static struct guarded_device {
     uint64_t waste, waste_budget;
     struct spare_memory {
         uint64_t physical, bytes;
-    } spares[MOST_SPARES];
+    } spares[MAX_SPARES];
     size_t spare_count;
     uint64_t spare_bytes;
 } devices[MEMORY_DEVICES];
@@ -106,12 +106,12 @@ static void return_physical(const struct guard *guard)
 {
     struct guarded_device *own = &devices[guard->device];
     uint64_t bytes = guard->mapped.size;
-    if (bytes > MOST_SPARE_BYTES || guard->export_key || guard->state == GUARD_IMPORTED) {
+    if (bytes > MAX_SPARE_BYTES || guard->export_key || guard->state == GUARD_IMPORTED) {
         cuda.cuMemRelease(guard->physical);
         return;
     }
     lock_take(&memcheck_lock);
-    while (own->spare_count == MOST_SPARES || own->spare_bytes + bytes > MOST_SPARE_BYTES)
+    while (own->spare_count == MAX_SPARES || own->spare_bytes + bytes > MAX_SPARE_BYTES)
         cuda.cuMemRelease(take_spare(own, 0));
     own->spares[own->spare_count++] = (struct spare_memory){guard->physical, bytes};
     own->spare_bytes += bytes;

@@ -7,16 +7,16 @@
 #include "model/idle.h"
 
 /* Stream-ordered frees wait for the next wait for the device, up to these. */
-#define MOST_WAITING 256
-#define MOST_WAITING_BYTES (UINT64_C(4) << 30)
+#define MAX_WAITING 256
+#define MAX_WAITING_BYTES (UINT64_C(4) << 30)
 
 /* For a wait of cupatch's own, and for a mere look. */
 #define PATIENCE_NS 1000000000
 #define GLANCE_NS 1000000
 
 /* The addresses of freed memory stay unmapped, up to these. */
-#define MOST_FREED 16384
-#define MOST_FREED_BYTES (UINT64_C(256) << 30)
+#define MAX_FREED 16384
+#define MAX_FREED_BYTES (UINT64_C(256) << 30)
 
 struct guard_batch ARRAY(struct guard *);
 
@@ -26,8 +26,8 @@ static struct lock retiring;
 void retire_addresses(bool all)
 {
     lock_take(&memcheck_lock);
-    while (guards_count(GUARD_FREED) > (all ? 0 : MOST_FREED)
-           || guards_bytes(GUARD_FREED) > MOST_FREED_BYTES) {
+    while (guards_count(GUARD_FREED) > (all ? 0 : MAX_FREED)
+           || guards_bytes(GUARD_FREED) > MAX_FREED_BYTES) {
         struct guard *guard = TAILQ_FIRST(guards_in(GUARD_FREED));
         guard_remove(guard);
         placement_release_addresses(guard);
@@ -199,7 +199,7 @@ void retire_if_due(void)
         bytes += guard->mapped.size;
     }
     lock_release(&memcheck_lock);
-    if (count >= MOST_WAITING || bytes > MOST_WAITING_BYTES)
+    if (count >= MAX_WAITING || bytes > MAX_WAITING_BYTES)
         retire_soon(true);
 }
 
