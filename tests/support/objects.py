@@ -60,17 +60,18 @@ def replacement(*names, biased=False, allocates=False):
     return head + "".join(_REPLACEMENT % (symbol_of(name), more) for name in names)
 
 
-def _driver(on_gpu):
+def driver_for(on_gpu):
     """For a GPU a program has no RPATH to the test driver, and finds the machine's own."""
     return (f"-L{toolkit() / 'lib64/stubs'}", "-lcuda") if on_gpu else driver_flags()
 
 
-def objects_program(name, on_gpu=False):
+def objects_program(name, on_gpu=False, *flags):
     """Builds NAME.c."""
     libraries = toolkit() / "lib64"
     nvrtc = (f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-Wl,--as-needed", "-lnvrtc")
     source = FIXTURES / f"objects/{name}.c"
-    return compile_c(source, f"-I{toolkit() / 'include'}", *_driver(on_gpu), *nvrtc, name=name)
+    include = f"-I{toolkit() / 'include'}"
+    return compile_c(source, include, *flags, *driver_for(on_gpu), *nvrtc, name=name)
 
 
 def adding_program(body, on_gpu=False, before=""):
@@ -99,7 +100,7 @@ def adding_program(body, on_gpu=False, before=""):
         int main(void) {{ CHECK(cuInit(0)); {body} return failures; }}
     """
     headers = (f"-I{toolkit() / 'include'}", "-include", FIXTURES / "objects/adding.h")
-    return compile_c(source, *headers, *_driver(on_gpu))
+    return compile_c(source, *headers, *driver_for(on_gpu))
 
 
 def replay_env(on_gpu=False):
