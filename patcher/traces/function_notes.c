@@ -1,17 +1,6 @@
 #include "traces/internal.h"
 
-#include <stdio.h>
-
 #include "api/table.h"
-
-enum meaning meaning_of_symbol(const char *symbol)
-{
-    char name[128];
-    enum meaning meaning = MEANING_UNKNOWN;
-    snprintf(name, sizeof name, "%.*s", (int)api_name_length(symbol), symbol);
-    api_traits_of(name, &meaning);
-    return meaning;
-}
 
 const struct function_note *function_note_make(struct function_notes *notes,
                                                const struct cupatch_function *function)

@@ -135,8 +135,6 @@ static inline const struct function_note *function_note(struct function_notes *n
  */
 const char *name_of_work(struct function_notes *notes, const struct trace_gpu *gpu);
 
-enum meaning meaning_of_symbol(const char *symbol);
-
 /* selection.c: applies --filter, --from and --to to a trace. */
 
 #define NOTHING_SELECTED "no call is selected; --from and --to count from the start of the trace"

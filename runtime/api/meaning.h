@@ -170,4 +170,10 @@ static inline bool only_asks_or_registers(enum meaning meaning)
 /* For a function that a file describes. `meaning` may be NULL. */
 uint32_t api_traits_of(const char *name, enum meaning *meaning);
 
+/* For any version of a function, such as cuLaunchKernel_ptsz. */
+enum meaning meaning_of_symbol(const char *symbol);
+
+/* As work_kind_of. */
+enum cupatch_work_kind work_kind_of_meaning(enum meaning meaning);
+
 #endif

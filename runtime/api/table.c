@@ -1,6 +1,7 @@
 #include "api/table.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -152,6 +153,15 @@ uint32_t api_traits_of(const char *name, enum meaning *meaning)
     if (meaning)
         *meaning = found ? packed_rows[i].meaning : MEANING_UNKNOWN;
     return found ? packed_rows[i].traits : 0;
+}
+
+enum meaning meaning_of_symbol(const char *symbol)
+{
+    char name[128];
+    enum meaning meaning = MEANING_UNKNOWN;
+    snprintf(name, sizeof name, "%.*s", (int)api_name_length(symbol), symbol);
+    api_traits_of(name, &meaning);
+    return meaning;
 }
 
 bool api_has_symbol(const char *symbol)

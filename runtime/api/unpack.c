@@ -122,12 +122,16 @@ static const struct cupatch_function *assign_roles(struct api_function *function
     return &function->described;
 }
 
-static const uint8_t work_kinds[MEANING_COUNT] = {
-    [MEANING_LAUNCHES] = CUPATCH_WORK_LAUNCH,
-    [MEANING_LAUNCHES_GRAPH] = CUPATCH_WORK_GRAPH,
-    [MEANING_COPIES] = CUPATCH_WORK_COPY,
-    [MEANING_SETS_MEMORY] = CUPATCH_WORK_MEMSET,
-};
+enum cupatch_work_kind work_kind_of_meaning(enum meaning meaning)
+{
+    static const uint8_t kinds[MEANING_COUNT] = {
+        [MEANING_LAUNCHES] = CUPATCH_WORK_LAUNCH,
+        [MEANING_LAUNCHES_GRAPH] = CUPATCH_WORK_GRAPH,
+        [MEANING_COPIES] = CUPATCH_WORK_COPY,
+        [MEANING_SETS_MEMORY] = CUPATCH_WORK_MEMSET,
+    };
+    return kinds[meaning];
+}
 
 static const struct cupatch_function *make_function(const struct packed_row *row)
 {
@@ -136,7 +140,7 @@ static const struct cupatch_function *make_function(const struct packed_row *row
 
     struct api_function *function = &room.functions[functions_used++];
     function->meaning = row->meaning;
-    function->work_kind = work_kinds[row->meaning];
+    function->work_kind = (uint8_t)work_kind_of_meaning(row->meaning);
     function->traits = row->traits;
     function->described = (struct cupatch_function){
         .struct_size = sizeof function->described,

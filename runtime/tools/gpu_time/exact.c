@@ -70,26 +70,6 @@ static void on_call(void *unused, uint32_t domain, uint32_t id, const struct cup
         senders_add(call->correlationId, &sending.span);
 }
 
-static enum cupatch_work_kind work_kind_of_symbol(const char *symbol)
-{
-    char name[128];
-    enum meaning meaning = MEANING_UNKNOWN;
-    snprintf(name, sizeof name, "%.*s", (int)api_name_length(symbol), symbol);
-    api_traits_of(name, &meaning);
-    switch (meaning) {
-    case MEANING_LAUNCHES:
-        return CUPATCH_WORK_LAUNCH;
-    case MEANING_LAUNCHES_GRAPH:
-        return CUPATCH_WORK_GRAPH;
-    case MEANING_COPIES:
-        return CUPATCH_WORK_COPY;
-    case MEANING_SETS_MEMORY:
-        return CUPATCH_WORK_MEMSET;
-    default:
-        return 0;
-    }
-}
-
 /* A callback for every function would slow the many calls that only ask. */
 static void watch_work(void)
 {
@@ -97,7 +77,8 @@ static void watch_work(void)
         const char *symbol = NULL;
         if (cupti.cuptiGetCallbackName(ABI_CUPTI_CB_DOMAIN_DRIVER_API, id, &symbol)
                 == ABI_CUPTI_SUCCESS
-            && symbol && (work_kinds[id] = (uint8_t)work_kind_of_symbol(symbol)))
+            && symbol
+            && (work_kinds[id] = (uint8_t)work_kind_of_meaning(meaning_of_symbol(symbol))))
             cupti.cuptiEnableCallback(1, subscriber, ABI_CUPTI_CB_DOMAIN_DRIVER_API, id);
     }
 }
