@@ -61,14 +61,6 @@ void *map_at(struct map *map, uint64_t key, size_t size, struct error *error)
     return NULL;
 }
 
-void map_clear(struct map *map, void (*release)(void *value))
-{
-    void *value = NULL;
-    for (size_t cursor = 0; (value = map_next(map, &cursor, NULL));)
-        release(value);
-    map_free(map);
-}
-
 static bool is_range(uint64_t address, uint64_t size)
 {
     return address > 0 && size > 0 && address < ADDRESS_LIMIT && size < ADDRESS_LIMIT - address;

@@ -64,9 +64,6 @@ static inline uint64_t record_copy_bytes(const struct record_copy *copy)
 /* The value at `key`, which is first made, zeroed, if there is none. NULL on an error. */
 void *map_at(struct map *map, uint64_t key, size_t size, struct error *error);
 
-/* Frees each value, and the map, which can then be used again. */
-void map_clear(struct map *map, void (*release)(void *value));
-
 /*
  * load_plan.c: says when modules and kernels are loaded. A load may wait for its context's work,
  * and the program may have made it early so that two kernels could run side by side. So each is

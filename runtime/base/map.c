@@ -98,6 +98,14 @@ static uintptr_t key_of_bytes(const struct map *map, const char *bytes, size_t s
     return key;
 }
 
+void map_clear(struct map *map, void (*release)(void *value))
+{
+    void *value = NULL;
+    for (size_t cursor = 0; (value = map_next(map, &cursor, NULL));)
+        release(value);
+    map_free(map);
+}
+
 const void *map_interned_bytes(const struct map *map, const void *bytes, size_t size)
 {
     char *held = NULL;

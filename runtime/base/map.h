@@ -67,6 +67,9 @@ void *map_next(const struct map *map, size_t *cursor, uintptr_t *key);
 
 void map_free(struct map *map);
 
+/* Frees each value, and the map, which can then be used again. */
+void map_clear(struct map *map, void (*release)(void *value));
+
 /* What map_intern has given for `text`, or NULL. */
 const char *map_interned(const struct map *map, const char *text);
 

@@ -54,15 +54,6 @@ static struct ptx_text initializer_of(struct ptx_text rest, const char *variable
     return (struct ptx_text){rest.start, end ? (size_t)(end - rest.start) : 0};
 }
 
-static bool mentions(struct ptx_text text, struct ptx_text name)
-{
-    for (struct ptx_text token; ptx_next_token(&text, &token);) {
-        if (token.size == name.size && memcmp(token.start, name.start, name.size) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* As in ".target sm_90, debug". */
 static bool has_debug_target(struct ptx_text rest)
 {
@@ -81,7 +72,7 @@ static struct code_span ptx_code_addresses(struct ptx_text text, bool keeps_func
     keeps_functions = keeps_functions || has_debug_target(text);
     for (struct ptx_function function; value.size > 0 && ptx_next_function(&text, &function);) {
         if ((keeps_functions || function.is_kernel || function.is_extern)
-            && mentions(value, function.name))
+            && ptx_mentions(value, function.name))
             return (struct code_span){0, UINT64_MAX};
     }
     return (struct code_span){0};

@@ -89,6 +89,9 @@ bool cubin_reaches(const struct cubin *cubin, const struct cubin_section *info, 
 /* Gives a word, a quoted string or one other character. Comments are passed over. */
 bool ptx_next_token(struct ptx_text *rest, struct ptx_text *token);
 
+/* Whether `name` is one of the text's tokens. */
+bool ptx_mentions(struct ptx_text text, struct ptx_text name);
+
 /* The same, and line information is passed over too. */
 bool ptx_next_code_token(struct ptx_text *rest, struct ptx_text *token);
 

@@ -5,6 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/text.h"
+
 #define LARGEST_ARCHITECTURE 9999
 
 static void skip(struct ptx_text *rest, size_t size)
@@ -44,16 +46,9 @@ static void skip_blanks(struct ptx_text *rest)
     }
 }
 
-/* isdigit would fetch the locale's table for each character. */
-static bool is_digit(char character)
-{
-    return character >= '0' && character <= '9';
-}
-
 static bool is_in_word(char character)
 {
-    return is_digit(character) || (character >= 'a' && character <= 'z')
-        || (character >= 'A' && character <= 'Z') || character == '_' || character == '$';
+    return text_is_in_name(character) || character == '$';
 }
 
 bool ptx_next_token(struct ptx_text *rest, struct ptx_text *token)
@@ -146,7 +141,7 @@ static void read_variable(struct ptx_text *rest, struct ptx_variable *variable)
             skip_group(rest, '(', ')');
         else if (*token.start == '=')
             variable->value.start = rest->start;
-        else if (!variable->name.start && is_in_word(*token.start) && !is_digit(*token.start))
+        else if (!variable->name.start && is_in_word(*token.start) && !text_is_digit(*token.start))
             variable->name = token;
     }
     variable->text.size = (size_t)(rest->start - variable->text.start);
@@ -173,7 +168,7 @@ bool ptx_next_variable(struct ptx_text *rest, struct ptx_variable *variable)
 static uint32_t number_in(struct ptx_text token, size_t at)
 {
     uint32_t number = 0;
-    for (; at < token.size && is_digit(token.start[at]); at++)
+    for (; at < token.size && text_is_digit(token.start[at]); at++)
         number = number * 10 + (uint32_t)(token.start[at] - '0');
     return number;
 }
@@ -208,9 +203,9 @@ static bool read_architecture(struct ptx_text token, unsigned *architecture, cha
 {
     if (!begins(token, "sm_") && !begins(token, "compute_"))
         return false;
-    while (token.size > 0 && !is_digit(*token.start))
+    while (token.size > 0 && !text_is_digit(*token.start))
         skip(&token, 1);
-    for (*architecture = 0; token.size > 0 && is_digit(*token.start); skip(&token, 1)) {
+    for (*architecture = 0; token.size > 0 && text_is_digit(*token.start); skip(&token, 1)) {
         *architecture = *architecture * 10 + (unsigned)(*token.start - '0');
         if (*architecture > LARGEST_ARCHITECTURE)
             return false;
@@ -227,6 +222,17 @@ bool ptx_target(const char *text, size_t size, unsigned *architecture, char *suf
         return false;
     while (ptx_next_token(&rest, &token) && !ptx_is(token, ".address_size")) {
         if (read_architecture(token, architecture, suffix))
+            return true;
+    }
+    return false;
+}
+
+bool ptx_mentions(struct ptx_text text, struct ptx_text name)
+{
+    struct ptx_text token;
+    bool may = text.start && memmem(text.start, text.size, name.start, name.size);
+    while (may && ptx_next_token(&text, &token)) {
+        if (token.size == name.size && memcmp(token.start, name.start, name.size) == 0)
             return true;
     }
     return false;

@@ -97,17 +97,6 @@ static enum variable_use follow(struct ptx_text body, struct map *holders, bool 
     return use;
 }
 
-static bool mentions(struct ptx_text text, struct ptx_text name)
-{
-    struct ptx_text token;
-    bool may = text.start && memmem(text.start, text.size, name.start, name.size);
-    while (may && ptx_next_token(&text, &token)) {
-        if (token.size == name.size && memcmp(token.start, name.start, name.size) == 0)
-            return true;
-    }
-    return false;
-}
-
 static enum variable_use use_in_function(struct ptx_text body, struct ptx_text name)
 {
     struct map holders = {0};
@@ -127,10 +116,10 @@ enum variable_use ptx_variable_use(struct ptx_text ptx, struct ptx_text name)
     struct ptx_variable variable;
     struct ptx_function function;
     for (struct ptx_text rest = ptx; ptx_next_variable(&rest, &variable);)
-        most = mentions(variable.value, name) ? VARIABLE_ESCAPES : most;
+        most = ptx_mentions(variable.value, name) ? VARIABLE_ESCAPES : most;
     for (struct ptx_text rest = ptx; ptx_next_function(&rest, &function);) {
         enum variable_use use =
-            mentions(function.body, name) ? use_in_function(function.body, name) : most;
+            ptx_mentions(function.body, name) ? use_in_function(function.body, name) : most;
         most = use > most ? use : most;
     }
     return most;

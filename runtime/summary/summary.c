@@ -32,7 +32,7 @@ struct summary_row *summary_kernel(struct summary *summary, const char *name)
     return row_in(summary, &summary->kernels, name ? name : SUMMARY_UNNAMED_KERNEL);
 }
 
-static int by_name(const void *left, const void *right)
+int summary_rows_by_name(const void *left, const void *right)
 {
     return strcmp(((const struct summary_row *)left)->name,
                   ((const struct summary_row *)right)->name);
@@ -48,7 +48,7 @@ static int by_weight(const void *left, const void *right)
         return a->gpu_ns < b->gpu_ns ? 1 : -1;
     if (a->count != b->count)
         return a->count < b->count ? 1 : -1;
-    return by_name(left, right);
+    return summary_rows_by_name(left, right);
 }
 
 static void each_row(const struct map *rows, int (*order)(const void *, const void *),
@@ -173,29 +173,21 @@ static void print_kernel_member(void *json, const struct summary_row *row)
 void summary_print_json(struct json *json, const struct summary *summary)
 {
     json_open_object(json, "calls");
-    each_row(&summary->calls, by_name, print_call_member, json);
+    each_row(&summary->calls, summary_rows_by_name, print_call_member, json);
     json_close_object(json);
     json_open_object(json, "kernels");
-    each_row(&summary->kernels, by_name, print_kernel_member, json);
+    each_row(&summary->kernels, summary_rows_by_name, print_kernel_member, json);
     json_close_object(json);
     memory_totals_print_json(json, &summary->memory);
     device_malloc_print_json(json, &summary->device_malloc);
     memcheck_print_json(json, &summary->memcheck);
 }
 
-static void free_values(struct map *map)
-{
-    void *value = NULL;
-    for (size_t cursor = 0; (value = map_next(map, &cursor, NULL));)
-        free(value);
-    map_free(map);
-}
-
 void summary_free(struct summary *summary)
 {
-    free_values(&summary->calls);
-    free_values(&summary->kernels);
-    free_values(&summary->names);
+    map_clear(&summary->calls, free);
+    map_clear(&summary->kernels, free);
+    map_clear(&summary->names, free);
     array_free(&summary->memory.leaks);
     array_free(&summary->memcheck.errors);
     array_free(&summary->memcheck.heap_leaks);

@@ -218,6 +218,9 @@ struct summary {
 struct summary_row *summary_call(struct summary *summary, const char *symbol);
 struct summary_row *summary_kernel(struct summary *summary, const char *name);
 
+/* For qsort. */
+int summary_rows_by_name(const void *left, const void *right);
+
 void summary_print_table(struct buffer *out, const struct summary *summary);
 
 /* Writes its members into an open object. */

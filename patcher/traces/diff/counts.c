@@ -40,12 +40,6 @@ static bool has_whole_counts(const struct coverage *coverage)
     return !trace_lacks_end(facts) && facts->dropped_calls == 0;
 }
 
-static int by_name(const void *left, const void *right)
-{
-    return strcmp(((const struct summary_row *)left)->name,
-                  ((const struct summary_row *)right)->name);
-}
-
 static void print_count(struct buffer *out, char mark, const struct summary_row *row)
 {
     buffer_printf(out, "%c %6" PRIu64 "  ", mark, row->count);
@@ -66,7 +60,7 @@ uint64_t counts_compare(struct traced_run *a, struct traced_run *b, struct buffe
     for (size_t cursor = 0; (row = map_next(&a->counts.calls, &cursor, NULL));)
         array_push(&rows, *row);
     if (rows.count > 0)
-        qsort(rows.items, rows.count, sizeof *rows.items, by_name);
+        qsort(rows.items, rows.count, sizeof *rows.items, summary_rows_by_name);
 
     uint64_t calls = 0;
     ARRAY_EACH (own, &rows) {

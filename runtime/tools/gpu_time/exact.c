@@ -2,11 +2,9 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "api/table.h"
 #include "arch/machine.h"
 #include "base/clock.h"
 #include "base/lock.h"
