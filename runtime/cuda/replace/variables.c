@@ -10,7 +10,6 @@ struct sharing {
     struct buffer *image;
     struct cubin cubin;
     const struct file_code *code;
-    const struct program_module *module;
     struct sharing_notes *notes;
 };
 
@@ -170,7 +169,7 @@ bool variables_share(struct buffer *image, const struct file_code *code,
                      const struct program_module *module, struct sharing_notes *notes,
                      struct error *error)
 {
-    struct sharing sharing = {.image = image, .code = code, .module = module, .notes = notes};
+    struct sharing sharing = {.image = image, .code = code, .notes = notes};
     struct cubin_variable variable;
     buffer_append(image, code->image.data, code->image.size);
     if (image->failed || code->kind.kind == IMAGE_PTX)
