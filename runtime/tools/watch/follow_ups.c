@@ -62,8 +62,8 @@ uint64_t follow_up_count(struct work *work)
 {
     if (!checks_are_on || !work || !runs_kernels(work->call->function))
         return 0;
-    uint64_t number = kernel_count += work_kernel_count(work);
-    return work->kind == CUPATCH_WORK_LAUNCH ? number : 0;
+    uint64_t earlier = atomic_fetch_add(&kernel_count, work_kernel_count(work));
+    return work->kind == CUPATCH_WORK_LAUNCH ? earlier + 1 : 0;
 }
 
 void follow_ups_after_fork(void)
