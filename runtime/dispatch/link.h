@@ -33,8 +33,9 @@ struct thread_state {
     struct observation *observation; /* the innermost */
     int *error_number;               /* errno, once it has been needed */
     bool met_gate;      /* a call has been routed in C, as every call from inside a hook is */
-    void *trace_writer; /* these two are needed on every call */
+    void *trace_writer; /* these are needed on every call, or on every launch */
     void *stats_block;
+    void *hazard_pointer;
 };
 
 /* This thread's. It is found in line, which costs less than any other thread-local variable. */

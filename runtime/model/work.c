@@ -10,20 +10,22 @@ decode(struct work *work, const struct cupatch_call *call, enum cupatch_work_kin
 {
     const struct cupatch_function *function = call->function;
     bool is_launch = kind == CUPATCH_WORK_LAUNCH;
-    const void *handle =
-        is_launch ? pointer_argument(call, parameter_with(function, ROLE_KERNEL)) : NULL;
-    struct kernel *kernel = is_launch ? object_of(KIND_KERNEL, handle) : NULL;
-    const char *name = kernel ? kernel->name : is_launch ? kernel_known_name(handle) : NULL;
-    void *stream = is_launch && !has_role(function, ROLE_STREAM) ? launch_configured_stream(call)
-                                                                 : stream_argument(call);
     work->call = call;
     work->kind = kind;
     work->open_count = 0;
-    work->handle = handle;
-    work->kernel = kernel;
-    work->name = name;
-    work->known = !is_launch || (kernel && name && !kernel->checked) ? KNOWN_KERNEL : 0;
-    work->stream = stream;
+    work->handle_argument =
+        is_launch ? cupatch_argument(call, parameter_with(function, ROLE_KERNEL)) : NULL;
+    work->handle = is_launch ? *work->handle_argument : NULL;
+    work->stream = is_launch && !has_role(function, ROLE_STREAM) ? launch_configured_stream(call)
+                                                                 : stream_argument(call);
+    struct kernel *kernel = work->kernel = is_launch ? object_of(KIND_KERNEL, work->handle) : NULL;
+    if (kernel) {
+        work->name = kernel->name;
+        work->known = work->name && !kernel->checked ? KNOWN_KERNEL : 0;
+    } else {
+        work->name = is_launch ? kernel_known_name(work->handle) : NULL;
+        work->known = is_launch ? 0 : KNOWN_KERNEL;
+    }
 }
 
 void work_decode(struct work *work, const struct cupatch_call *call)

@@ -14,6 +14,7 @@ struct work {
     enum cupatch_work_kind kind;
     void *stream;       /* NULL is always the legacy stream */
     const void *handle; /* the kernel of a launch, as the call named it */
+    const void **handle_argument;
 
     unsigned known; /* which of the next are; the functions below give them */
     struct kernel *kernel;
@@ -109,7 +110,7 @@ void work_refuse(struct work *work, int error);
 /* Gives the driver another kernel. The tool puts `handle` back at work_end. */
 static inline void work_set_kernel(struct work *work, const void *handle)
 {
-    set_pointer_argument(work->call, parameter_with(work->call->function, ROLE_KERNEL), handle);
+    *work->handle_argument = handle;
 }
 
 /* From work_end: sends the work again, through the later tools. That gives the call its result. */

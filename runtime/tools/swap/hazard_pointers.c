@@ -9,7 +9,6 @@ enum barrier_command {
 };
 
 struct per_thread hazard_pointers;
-_Thread_local void *own_hazard_pointer;
 bool hazard_pointers_need_fence;
 
 void hazard_pointers_start(void)

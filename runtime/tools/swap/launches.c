@@ -92,11 +92,12 @@ void *launch_begin(struct work *work)
 {
     bool is_usual = work->known & KNOWN_KERNEL && !watcher_rests;
     struct original *original = is_usual ? sure_original(work->kernel) : NULL;
-    if (runs_as_it_is(original))
-        return NULL;
-    const struct replacement *replacement =
-        original && own_hazard_pointer ? replacement_hold(original) : NULL;
-    if (replacement && replacement->attributes == kernel_attribute_changes && !replacement->refused
+    struct replacement *replacement = original ? original->replacement : NULL;
+    if (!replacement)
+        return original && original->settled ? NULL : consider(work);
+    struct hazard_pointer *hazard = own_hazard_pointer;
+    if (hazard && replacement_try_hold(hazard, original, replacement)
+        && replacement->attributes == kernel_attribute_changes && !replacement->refused
         && replacement->loaded->constants.count == 0 && passes_arguments(work)
         && streams_maybe_capturing == 0)
         return substitute(work, original, replacement);
@@ -113,6 +114,7 @@ __attribute__((noinline)) static void fall_back(struct work *work, const struct 
         message("%s: its %s cannot be launched as the program asks (%s); the original runs instead",
                 replacement->loaded->path, buffer_text(&original->kernel.name.text),
                 driver_error(refusal));
+    replacement_let_go();
 }
 
 void launch_end(struct work *work, void *original)
@@ -120,5 +122,6 @@ void launch_end(struct work *work, void *original)
     work_set_kernel(work, work->handle);
     if (work->call->result != 0)
         fall_back(work, original);
-    replacement_let_go();
+    else
+        replacement_let_go();
 }

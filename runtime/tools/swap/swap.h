@@ -230,7 +230,7 @@ struct hazard_pointer {
 };
 
 extern struct per_thread hazard_pointers;
-extern _Thread_local void *own_hazard_pointer;
+#define own_hazard_pointer (dispatch_thread.hazard_pointer)
 
 /* Set where the kernel cannot order other threads' accesses for the watcher. */
 extern bool hazard_pointers_need_fence;
@@ -240,18 +240,26 @@ void hazard_pointers_start(void);
 /* Whether a thread may hold a replacement in that range. No original still leads to one. */
 bool hazard_pointers_any(const void *start, size_t size);
 
-/* The original's replacement, or NULL. It stays loaded until this thread lets go. */
+/* Whether the original still has that replacement, which then stays loaded until this thread lets
+ * go. */
+static inline bool replacement_try_hold(struct hazard_pointer *hazard,
+                                        const struct original *original,
+                                        struct replacement *replacement)
+{
+    atomic_store_explicit(&hazard->replacement, replacement, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (hazard_pointers_need_fence)
+        atomic_thread_fence(memory_order_seq_cst);
+    return original->replacement == replacement;
+}
+
+/* Holds the original's replacement, or gives NULL. */
 static inline struct replacement *replacement_hold(const struct original *original)
 {
     struct hazard_pointer *hazard = per_thread_get(&hazard_pointers, &own_hazard_pointer);
     struct replacement *replacement = NULL;
-    for (struct replacement *now = NULL; hazard && (now = original->replacement) != replacement;) {
-        replacement = now;
-        atomic_store_explicit(&hazard->replacement, replacement, memory_order_release);
-        atomic_signal_fence(memory_order_seq_cst);
-        if (hazard_pointers_need_fence)
-            atomic_thread_fence(memory_order_seq_cst);
-    }
+    while (hazard && !replacement_try_hold(hazard, original, replacement = original->replacement))
+        continue;
     return replacement;
 }
 
