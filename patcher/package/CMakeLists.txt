@@ -14,7 +14,8 @@ install(FILES ${manual} DESTINATION share/man/man1)
 install(FILES ${completion} DESTINATION share/bash-completion/completions)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md NOTICES DESTINATION share/doc/cupatch)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/cupatch)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/fixtures/hooks DESTINATION share/doc/cupatch/fixtures)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/fixtures/examples ${PROJECT_SOURCE_DIR}/fixtures/hooks
+        DESTINATION share/doc/cupatch/fixtures)
 
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_FILE_NAME cupatch-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
