@@ -1,11 +1,12 @@
 """The recipes of docs/python.md, with ctypes and the test driver in place of PyTorch and a GPU."""
 
+import shutil
 import sys
 
 import pytest
 
 from support import SHARED, compile_c, driver_flags, driver_library, observe, read_stats, run
-from support.manual import example_with
+from support.manual import example_with, first_example, run_example
 from support.programs import cuda_program
 from support.venvs import make_venv, patch_interpreter
 
@@ -121,3 +122,40 @@ def test_a_launcher_that_counts_the_devices_does_not_take_the_file_of_rank_0(ven
     """torchrun asks whether CUDA is available before it starts its workers."""
     files = synchronizations_by_file(venv, COUNT_DEVICES + LAUNCHER, env)
     assert (files["rank0.json"], files["rank1.json"]) == (1, 2)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder as the page's commands expect it."""
+    venv = make_venv(tmp_path / ".venv")
+    (tmp_path / "train.py").write_text(TRAIN)
+    for name in ("accelerate", "torchrun"):
+        console_script(venv, name, f"import sys; del sys.argv[1]\n{LAUNCHER}")
+    return tmp_path
+
+
+def test_the_pages_commands_cover_a_script_and_its_launchers(project, env):
+    assert "cuCtxSynchronize" in run_example(first_example("python.md"), project, env).stderr
+    logged = env | {"CUPATCH_LOG": "stderr"}
+    log = run_example(example_with("python.md", "accelerate"), project, logged).stderr
+    assert log.count("cuCtxSynchronize") == 3
+    run_example(example_with("python.md", "torchrun"), project, env)
+    assert read_stats(project / "stats/rank1.json")["calls"]["cuCtxSynchronize"]["count"] == 2
+
+
+def test_the_pages_stored_setting_needs_no_environment(project, env):
+    commands = example_with("python.md", "/scratch").replace("/scratch", str(project))
+    run_example(commands + ".venv/bin/python.hooked train.py", project, env)
+    [stats] = project.glob("stats/*-0.json")
+    assert read_stats(stats)["calls"]["cuInit"]["count"] == 1
+
+
+def test_the_pages_link_to_a_patched_base_interpreter_keeps_the_venv(project, env):
+    """The base is a copy, since the commands write beside it."""
+    python = project / ".venv/bin/python"
+    base = shutil.copy(python, project / "base")
+    python.unlink()
+    python.symlink_to(base)
+    run_example(example_with("python.md", "realpath"), project)
+    seen = observe(f"{python}.hooked", project / "train.py", env=env)
+    assert (seen.stdout, seen.counts) == (f"{project / '.venv'}\n", TRAIN_CALLS)
