@@ -370,6 +370,7 @@ def test_diff_says_which_allocation_each_run_used(tmp_path):
 
 
 @pytest.mark.toolkit
+@pytest.mark.native("cupatch run starts the program")
 def test_diff_names_the_launch_that_two_builds_give_other_numbers(tmp_path):
     program = faulting_program("culprits")
     for name, other in (("original.rec", None), ("rebuilt.rec", 1)):
