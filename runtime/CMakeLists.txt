@@ -4,12 +4,14 @@ if(CMAKE_BUILD_TYPE MATCHES "Rel" AND NOT CUPATCH_SANITIZE)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wframe-larger-than=3072>)
 endif()
 
-foreach(folder base api stacks cubin summary settings format arch dispatch unwind attach cuda model tools)
+set(folders base api stacks cubin summary settings format arch dispatch unwind attach cuda model tools)
+foreach(folder ${folders})
   add_subdirectory(${folder})
 endforeach()
 
 add_library(cupatch_runtime SHARED
-  configure.c deep_calls.c early_exit.c exec.c host.c pytorch.c run_environment.c start.c)
+  configure.c deep_calls.c early_exit.c exec.c host.c pytorch.c run_environment.c slim_zstd.c
+  start.c)
 # What start-up runs is linked first, so that an idle process maps few pages.
 target_link_libraries(cupatch_runtime PRIVATE
   cupatch_attach cupatch_dispatch cupatch_format cupatch_settings cupatch_base cupatch_api
@@ -27,4 +29,5 @@ set_target_properties(cupatch_runtime PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CUPATCH_PRIVATE_DIR})
 install(TARGETS cupatch_runtime LIBRARY DESTINATION ${CUPATCH_PRIVATE_DIR})
 
+include(slim.cmake)
 add_subdirectory(include)
