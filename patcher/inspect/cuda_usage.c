@@ -8,18 +8,13 @@
 #include "base/text.h"
 #include "elf/tables.h"
 #include "files/paths.h"
+#include "format/library_names.h"
 
 #define NAMES_IN_A_WARNING 40
 
 bool is_shared_cudart(const char *needed)
 {
     return text_starts_with(path_name(needed), "libcudart") && strstr(path_name(needed), ".so");
-}
-
-unsigned shared_cudart_version(const char *needed)
-{
-    const char *suffix = needed ? strstr(path_name(needed), ".so.") : NULL;
-    return suffix ? (unsigned)strtoul(suffix + strlen(".so."), NULL, 10) * 1000 : 0;
 }
 
 static void read_needed(struct cuda_usage *usage, const struct elf_image *image)
@@ -101,7 +96,7 @@ static void warn_if_old(struct lines *warnings, const char *cudart, unsigned ver
 void warn_of_old_cudarts(struct lines *warnings, const struct cuda_usage *usage, bool redirected)
 {
     for (const char *name = NULL; (name = lines_next(&usage->shared_cudart, name));)
-        warn_if_old(warnings, name, shared_cudart_version(name));
+        warn_if_old(warnings, name, (unsigned)library_cudart_version(path_name(name)));
     for (size_t i = 0; redirected && i < usage->cudart.versions.count; i++) {
         unsigned version = usage->cudart.versions.items[i];
         char cudart[64];

@@ -53,9 +53,6 @@ bool shows_cuda(const struct cuda_usage *usage);
 /* By the name that a library is needed under. */
 bool is_shared_cudart(const char *needed);
 
-/* libcudart.so.12 gives the major version even when the library is not at hand. 0 for NULL. */
-unsigned shared_cudart_version(const char *needed);
-
 /* Adds a warning, unless it is there, for each cudart that is older than the API tables: the shared
  * ones, and the static ones if they are `redirected`. */
 void warn_of_old_cudarts(struct lines *warnings, const struct cuda_usage *usage, bool redirected);

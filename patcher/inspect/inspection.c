@@ -5,6 +5,7 @@
 
 #include "bundle/bundle.h"
 #include "elf/libraries.h"
+#include "format/library_names.h"
 
 #define MAX_LIBRARIES 4096
 
@@ -101,8 +102,8 @@ bool inspect_file(struct file_inspection *inspection, const char *path, struct e
         || !find_usage(&inspection->usage, &inspection->image, &inspection->manifest, error))
         return false;
     inspection->patched = is_patched(&inspection->image);
-    inspection->shared_version =
-        shared_cudart_version(lines_next(&inspection->usage.shared_cudart, NULL));
+    const char *shared = lines_next(&inspection->usage.shared_cudart, NULL);
+    inspection->shared_version = shared ? (unsigned)library_cudart_version(path_name(shared)) : 0;
     if (inspection->patched) {
         inspection->redirected = inspection->manifest.entry_count;
         lines_add_all(&inspection->warnings, NULL, &inspection->usage.warnings);
