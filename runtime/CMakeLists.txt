@@ -4,7 +4,8 @@ if(CMAKE_BUILD_TYPE MATCHES "Rel" AND NOT CUPATCH_SANITIZE)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wframe-larger-than=3072>)
 endif()
 
-set(folders base api stacks cubin summary settings format arch dispatch unwind attach cuda model tools)
+set(folders base api stacks cubin summary settings format arch dispatch unwind attach cuda model tools
+    loader)
 foreach(folder ${folders})
   add_subdirectory(${folder})
 endforeach()

@@ -10,6 +10,7 @@
 #include "attach/attach.h"
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/memory_file.h"
 #include "base/privilege.h"
 #include "base/text.h"
 #include "dispatch/binding.h"
@@ -249,7 +250,12 @@ static void load_hook(const char *path)
 {
     struct error error;
     start_model();
-    if (!is_trusted(path, &error) || !hooks_load(path, host_table(), &error))
+    if (is_trusted(path, &error) && hooks_load(path, host_table(), &error))
+        return;
+    /* A standalone file runs on without its hooks library too. */
+    if (carried_file(path))
+        message("%s (ignored)", error.text);
+    else
         reject(&error);
 }
 

@@ -16,6 +16,7 @@ static const struct runtime_note release
     __attribute__((used, section(RUNTIME_NOTE_SECTION), aligned(4))) = {
         sizeof release.name, sizeof release.text, 1, "cupatch", CUPATCH_VERSION};
 
+static bool constructed;
 static enum {
     NEW,
     FOLLOWING,
@@ -33,6 +34,25 @@ static void look_for(enum cupatch_api api)
         process_update(AFTER_CONSTRUCTORS);
     }
     errno = kept;
+}
+
+static void stay_for_good(int scope)
+{
+    Dl_info self;
+    if (dladdr(&state, &self))
+        dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE | scope);
+}
+
+/* If dlopen brought this library, later DSOs must find it too. Only the program's namespace has a
+ * global scope that can be joined. */
+static void join_global_scope(void)
+{
+    static bool joined;
+    if (joined)
+        return;
+    joined = true;
+    if (!namespace_is_apart() && !process_has_cupatch_in_scope())
+        stay_for_good(state == FOLLOWING ? RTLD_GLOBAL : RTLD_LOCAL);
 }
 
 static bool follow(void)
@@ -57,32 +77,29 @@ __attribute__((visibility("default"))) void __gmon_start__(void) /* NOLINT */
     /* A DSO that does not need libc can be initialised before it. */
     if ((state == NEW && !environ) || !follow())
         return;
-    if (process_is_patched_at(__builtin_return_address(0)))
+    if (constructed)
+        join_global_scope();
+    if (process_needs_hooks_at(__builtin_return_address(0)))
         configure_apply();
 }
 
-static void stay_for_good(int scope)
-{
-    Dl_info self;
-    if (dladdr(&state, &self))
-        dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE | scope);
-}
-
-/* If a library that was opened RTLD_LOCAL brought this one, later DSOs must find it too. Only the
- * program's namespace has a global scope that can be joined. */
+/*
+ * A standalone program opens this library before any other has started. glibc crashes if the global
+ * scope grows just then, which a hook's constructors could do too. So both wait for __gmon_start__.
+ */
 __attribute__((constructor)) static void start(void)
 {
     int kept = errno;
     bool follows = follow();
-    if (namespace_is_apart()) {
-        if (process_needs_cupatch_for_good())
-            stay_for_good(RTLD_LOCAL);
-    } else if (!process_started_with_cupatch()) {
-        stay_for_good(follows ? RTLD_GLOBAL : RTLD_LOCAL);
-    }
+    bool waits = process_unpacked_cupatch();
+    constructed = true;
+    if (namespace_is_apart() && process_needs_cupatch_for_good())
+        stay_for_good(RTLD_LOCAL);
+    if (!waits)
+        join_global_scope();
     if (follows && run_joined())
         exec_pass_on_run();
-    if (follows)
+    if (follows && !waits)
         configure_apply();
     errno = kept;
 }

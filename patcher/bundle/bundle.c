@@ -118,7 +118,7 @@ static struct runtime_note release_of(const char *path)
 }
 
 /* The command's own processor has its library at the top, and any other in a folder by its name. */
-static bool find_hooks_library(const struct arch *arch, struct path *library, struct error *error)
+bool bundle_hooks_library(const struct arch *arch, struct path *library, struct error *error)
 {
     struct path native = path_installed(RUNTIME_SONAME);
     const struct arch *native_arch = elf_arch_of_file(native.text);
@@ -157,7 +157,7 @@ static bool install_hooks_library(const struct bundle *bundle, const struct arch
 {
     struct path library;
     struct path path = path_join(bundle->folder.text, RUNTIME_SONAME);
-    if (!find_hooks_library(arch, &library, error) || !make_folders(bundle, path.text, error))
+    if (!bundle_hooks_library(arch, &library, error) || !make_folders(bundle, path.text, error))
         return false;
 
     /* Another release may be filling the folder at this moment. Not every file system can lock. */

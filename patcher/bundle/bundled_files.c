@@ -25,7 +25,7 @@ struct bundler {
     struct error *error;
 };
 
-static bool is_named_for(const char *path, uint64_t hash)
+bool is_named_for(const char *path, uint64_t hash)
 {
     char suffix[32];
     snprintf(suffix, sizeof suffix, HASH_SUFFIX, hash);
@@ -110,7 +110,10 @@ static bool add_library(struct bundler *bundler, const char *path, const struct 
     *serves = true;
     if (done && add_name(bundler->bundled, name->text, path)) {
         struct path stored = path_join(bundler->folder, name->text);
-        origin_warn_of_move(&image, path, stored.text, bundler->warnings);
+        if (bundler->bundled->carried)
+            origin_warn_of_carrying(&image, path, bundler->warnings);
+        else
+            origin_warn_of_move(&image, path, stored.text, bundler->warnings);
         *serves = false;
         for (struct elf_symbols walk = elf_symbols(&image); !*serves && elf_next_symbol(&walk);)
             *serves = walk.symbol.st_shndx != SHN_UNDEF && use->serves(walk.name);
@@ -212,8 +215,15 @@ static void add_folder_files(struct bundler *bundler, const char *top, const str
     for (const char *file = NULL; (file = lines_next(files, file));) {
         add_name(bundler->bundled, path_join(name, file).text, path_join(top, file).text);
     }
-    lines_add(bundler->warnings, "%s: it travels as a copy, so the program watches %s/%s instead",
-              top, bundler->folder, name);
+    if (bundler->bundled->carried)
+        lines_add(bundler->warnings,
+                  "%s: it travels inside the file, so later edits do not count, and a .cu file in "
+                  "it can include no header of its own",
+                  top);
+    else
+        lines_add(bundler->warnings,
+                  "%s: it travels as a copy, so the program watches %s/%s instead", top,
+                  bundler->folder, name);
 }
 
 /* Bundles a folder's files. One with none keeps its path, to be watched where the program runs. */

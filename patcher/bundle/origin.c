@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/memory_file.h"
 #include "elf/libraries.h"
 
 #define NAMES_IN_A_WARNING 20
@@ -48,12 +49,25 @@ void origin_warn_of_move(const struct elf_image *image, const char *from, const 
     lines_free(&lost);
 }
 
+void origin_warn_of_carrying(const struct elf_image *image, const char *path,
+                             struct lines *warnings)
+{
+    struct lines lost = {0};
+    find_lost(image, path, CARRIED_FOLDER "library", &lost);
+    for (const char *name = NULL; (name = lines_next(&lost, name));)
+        lines_add(warnings,
+                  "%s: in a standalone file it has no $ORIGIN, so it will not find %s; link that "
+                  "in statically, or set LD_LIBRARY_PATH",
+                  path, name);
+    lines_free(&lost);
+}
+
 static bool is_in_venv(const char *folder)
 {
     return access(path_join(folder, "../pyvenv.cfg").text, F_OK) == 0;
 }
 
-void origin_warn_of_link(const struct elf_image *image, const char *path, bool has_runtime_dir,
+void origin_warn_of_link(const struct elf_image *image, const char *path, bool needs_folder_beside,
                          struct lines *warnings)
 {
     struct path real = path_real(path);
@@ -68,7 +82,7 @@ void origin_warn_of_link(const struct elf_image *image, const char *path, bool h
                   "it; to patch this venv alone, undo that with `cupatch restore --in-place`, and "
                   "patch the base interpreter with -o %s",
                   path, real.text, path);
-    else if (elf_is_program(image) || has_runtime_dir)
+    else if (elf_is_program(image) || !needs_folder_beside)
         lines_add(warnings, "%s: a link, so %s was patched, for everyone who uses it", path,
                   real.text);
     else

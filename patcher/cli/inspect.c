@@ -79,6 +79,7 @@ static void write_json(struct buffer *out, const struct file_inspection *inspect
     json_stored(&json, "hooks", manifest, manifest->hooks, manifest->hook_count);
     json_stored(&json, "settings", manifest, manifest->settings, manifest->setting_count);
     json_string(&json, "runtime_dir", manifest->runtime_dir);
+    json_bool(&json, "standalone", manifest->loader != 0);
     device_images_json(&json, &inspection->image, all_kernels);
     json_lines(&json, "warnings", &inspection->warnings, NULL);
     json_close_object(&json);
@@ -166,7 +167,9 @@ static const char *what_preloading_misses(const struct file_inspection *inspecti
 static void write_stored(struct buffer *out, const struct manifest *manifest)
 {
     print_row(out, "runtime",
-              manifest->runtime_dir ? manifest->runtime_dir : RUNTIME_FOLDER ", beside it");
+              manifest->loader        ? "inside it; the file is standalone"
+              : manifest->runtime_dir ? manifest->runtime_dir
+                                      : RUNTIME_FOLDER ", beside it");
     for (size_t i = 0; i < manifest->hook_count; i++)
         print_row(out, "hook", manifest_string(manifest, manifest->hooks[i]));
     for (size_t i = 0; i < manifest->setting_count; i++)

@@ -18,6 +18,8 @@ static const struct option_row {
     [OPTION_SET] = {"set", 0, "NAME=VALUE", true, "store a setting; the environment overrides it"},
     [OPTION_RUNTIME_DIR] = {"runtime-dir", 0, "DIR", false,
                             "an absolute folder to use in place of cupatch.libs"},
+    [OPTION_STANDALONE] = {"standalone", 0, NULL, false,
+                           "put cupatch.libs inside the output, which then needs no folder"},
     [OPTION_IMPORTS_ONLY] = {"imports-only", 0, NULL, false, "leave every byte of code as it is"},
     [OPTION_PROFILE] = {"profile", 0, NULL, false, "trace it, then print a report; the default"},
     [OPTION_WATCH] = {"watch", 0, NULL, false,

@@ -67,13 +67,15 @@ static enum exit_status print_summary(const struct rewrite_options *options,
     const char *output = options->output ? options->output : options->input;
     struct buffer out = {0};
     describe_file(&out, output, result);
+    struct buffer company = {0};
+    buffer_printf(&company, options->standalone ? "by itself" : "with %s/", folder);
     if (result->is_program)
-        print_line(&out, "ship it with %s/; try: CUPATCH_LOG=stderr %s%s", folder,
+        print_line(&out, "ship it %s; try: CUPATCH_LOG=stderr %s%s", buffer_text(&company),
                    strchr(output, '/') ? "" : "./", output);
     else
-        print_line(&out,
-                   "ship it with %s/; load it in the original's place, with CUPATCH_LOG=stderr",
-                   folder);
+        print_line(&out, "ship it %s; load it in the original's place, with CUPATCH_LOG=stderr",
+                   buffer_text(&company));
+    buffer_free(&company);
     return print_result(&out, STATUS_DONE);
 }
 
@@ -111,7 +113,7 @@ static enum exit_status print_tree(const struct rewrite_options *options, const 
     }
     print_line(&out, "%s: %zu file%s patched, %zu copied, %zu link%s kept", options->output,
                tree->patched_count, plural(tree->patched_count), copied, links, plural(links));
-    if (tree->patched_count)
+    if (tree->patched_count && !options->standalone)
         print_line(&out, "ship all of it, with %s/", tree->folder.text);
     return print_result(&out, STATUS_DONE);
 }
@@ -149,6 +151,7 @@ static enum exit_status run(const struct arguments *arguments)
         .input = arguments->operands[0],
         .runtime_dir = runtime_dir ? folder.text : NULL,
         .imports_only = arguments_value(arguments, OPTION_IMPORTS_ONLY),
+        .standalone = arguments_value(arguments, OPTION_STANDALONE),
     };
     size_t cursor = 0;
     for (const char *hook; (hook = arguments_next(arguments, OPTION_HOOK, &cursor));)
@@ -161,6 +164,9 @@ static enum exit_status run(const struct arguments *arguments)
          || error_set(&error, "%s: a folder; give -o OUTDIR for its patched copy", options.input))
         && arguments_output(arguments, buffer_text(&default_output), &options.output, &error)
         && read_settings(arguments, &options.settings, &error)
+        && (!runtime_dir || !options.standalone
+            || error_set(&error, "--standalone and --runtime-dir exclude each other; a program "
+                                 "with privileges needs --runtime-dir"))
         && (!runtime_dir || read_runtime_dir(runtime_dir, &folder, &error));
     enum exit_status status = !valid  ? print_refusal(&error)
                             : is_tree ? patch_tree(options, quiet)
@@ -173,14 +179,16 @@ static enum exit_status run(const struct arguments *arguments)
 
 const struct command patch_command = {
     .usage = "FILE [-o OUT | --in-place] [--hook LIB.so]... [--set NAME=VALUE]...\n"
-             "                    [--cudart LIB.so] [--runtime-dir DIR] [--imports-only] [-q]\n"
+             "                    [--cudart LIB.so] [--standalone | --runtime-dir DIR] "
+             "[--imports-only] [-q]\n"
              "       cupatch DIR -o OUTDIR [the same options]",
     .summary = "Rewrites a program or library so that its CUDA calls can be seen and hooked.\n"
                "OUT is FILE.hooked by default. Ship it with the folder cupatch.libs beside it.\n"
                "In a folder, each file that uses CUDA is patched, and the rest is copied.",
     .options = OPTION_BIT(OPTION_OUTPUT) | OPTION_BIT(OPTION_IN_PLACE) | OPTION_BIT(OPTION_HOOK)
              | OPTION_BIT(OPTION_CUDART) | OPTION_BIT(OPTION_SET) | OPTION_BIT(OPTION_RUNTIME_DIR)
-             | OPTION_BIT(OPTION_IMPORTS_ONLY) | OPTION_BIT(OPTION_QUIET),
+             | OPTION_BIT(OPTION_STANDALONE) | OPTION_BIT(OPTION_IMPORTS_ONLY)
+             | OPTION_BIT(OPTION_QUIET),
     .min_operands = 1,
     .max_operands = 1,
     .run = run,

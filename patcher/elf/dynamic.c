@@ -57,6 +57,12 @@ void elf_add_needed(struct elf_extension *extension, const char *library, const 
     buffer_free(&strings);
 }
 
+void elf_keep_needs(struct elf_extension *extension)
+{
+    if (extension->strings_displaced)
+        append_strings(extension, &(struct buffer){0});
+}
+
 void elf_write_dynamic(struct elf_extension *extension)
 {
     const struct elf_image *image = extension->image;

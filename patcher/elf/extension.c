@@ -55,7 +55,10 @@ static bool move_headers(struct elf_extension *extension, struct error *error)
     if (first->p_vaddr < first->p_offset || base % image->arch->page_size)
         return error_set(error, "its first segment is misaligned; the file is damaged");
 
+    uint64_t page = image->arch->page_size;
     struct elf_place *end = &extension->end;
+    *end =
+        (struct elf_place){elf_align(highest_address(image), page), elf_align(image->size, page)};
     if (end->address - base > end->offset)
         extension->padding = end->address - base - end->offset;
     if (extension->padding > MAX_PADDING)
@@ -78,10 +81,9 @@ static bool move_headers(struct elf_extension *extension, struct error *error)
 bool elf_extension_begin(struct elf_extension *extension, const struct elf_image *image,
                          struct error *error)
 {
-    uint64_t page = image->arch->page_size;
     *extension = (struct elf_extension){
         .image = image,
-        .end = {elf_align(highest_address(image), page), elf_align(image->size, page)},
+        .end = elf_next_page(image, (struct elf_place){highest_address(image), image->size}),
         .appended = image->size - elf_image_end(image),
         .header = image->header,
         .segments = copy_with_room(image->segments, image->segment_count, ELF_NEW_SEGMENTS + 1,

@@ -24,6 +24,9 @@ void elf_write_bytes(struct elf_writes *writes, uint64_t offset, const void *byt
 void elf_write_copy(struct elf_writes *writes, uint64_t offset, uint64_t source, uint64_t size,
                     uint32_t addend);
 
+/* Changes bytes of the original: in their copy if one has been planned, or else where they are. */
+void elf_write_edit(struct elf_writes *writes, uint64_t source, const void *bytes, size_t size);
+
 /* Puts them in file order. False if memory ran out on the way, or if two of them overlap. */
 bool elf_writes_finish(struct elf_writes *writes, struct error *error);
 
@@ -37,9 +40,10 @@ void elf_writes_free(struct elf_writes *writes);
 
 enum {
     ELF_NEW_SEGMENTS = 3,
-    ELF_NEW_SECTIONS = 8,
+    ELF_NEW_SECTIONS = 10,
     ELF_NEW_DYNAMIC = 4,
     ELF_SECTION_ALIGNMENT = 16,
+    ELF_SMALLEST_PAGE = 4096,
 };
 
 /* An empty section, the last, in a file that has appended data. */
@@ -69,12 +73,22 @@ struct elf_extension {
     struct buffer section_names; /* those that are new */
     Elf64_Dyn *dynamic;
     size_t dynamic_count;
-    bool dynamic_displaced; /* the program headers have grown over it */
+    bool dynamic_displaced, strings_displaced; /* the program headers have grown over them */
+
+    struct {
+        const char *name; /* NULL if none is waiting */
+        uint64_t size;
+        struct elf_place place;
+    } last_code;
 };
 
 /* Makes room for the new program headers. Free `extension` whatever the result. */
 bool elf_extension_begin(struct elf_extension *extension, const struct elf_image *image,
                          struct error *error);
+
+/* Where a segment can start after `end`. It gets pages of its own in memory, but in the file it may
+ * share a large one. */
+struct elf_place elf_next_page(const struct elf_image *image, struct elf_place end);
 
 /* Space in the segment with these PF_ flags. Bytes that are never written there are zero. */
 struct elf_place elf_allocate(struct elf_extension *extension, uint32_t flags, uint64_t size,
@@ -84,12 +98,18 @@ struct elf_place elf_allocate(struct elf_extension *extension, uint32_t flags, u
 struct elf_place elf_add_section(struct elf_extension *extension, const char *name, uint32_t flags,
                                  uint64_t size);
 
+/* An executable section that waits for the first writable one, and then gets `last_code.place`. */
+void elf_add_last_code(struct elf_extension *extension, const char *name, uint64_t size);
+
 /* Only the header, for a place that the file has already. `sh_name` is filled in. */
 void elf_add_section_header(struct elf_extension *extension, const char *name, Elf64_Shdr header);
 
 /* Plans a write over bytes that the file loads at `address`. They must be there. */
 void elf_overwrite(struct elf_extension *extension, uint64_t address, const void *bytes,
                    size_t size);
+
+/* Makes a pointer that elf_pointer_at has read lead to another address in the file. */
+void elf_set_pointer(struct elf_extension *extension, uint64_t slot, uint64_t target);
 
 /* Points the section of this type at `address`, if there is one, to a new place. */
 void elf_move_section(struct elf_extension *extension, uint32_t type, uint64_t address,
@@ -128,6 +148,9 @@ void elf_set_dynamic(struct elf_extension *extension, int64_t tag, uint64_t valu
  * once, among the read-only sections: it copies the dynamic strings there.
  */
 void elf_add_needed(struct elf_extension *extension, const char *library, const char *folder);
+
+/* In place of that: copies the strings only if they have to move. */
+void elf_keep_needs(struct elf_extension *extension);
 
 /* For elf_extension_finish: in place if the linker left spare entries, else among the writable. */
 void elf_write_dynamic(struct elf_extension *extension);

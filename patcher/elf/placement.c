@@ -3,6 +3,13 @@
 
 #include <string.h>
 
+struct elf_place elf_next_page(const struct elf_image *image, struct elf_place end)
+{
+    uint64_t page = image->arch->page_size;
+    uint64_t offset = elf_align(end.offset, ELF_SMALLEST_PAGE);
+    return (struct elf_place){elf_align(end.address, page) + offset % page, offset};
+}
+
 static Elf64_Phdr *segment_for(struct elf_extension *extension, uint32_t flags)
 {
     size_t count = extension->added_count;
@@ -12,7 +19,7 @@ static Elf64_Phdr *segment_for(struct elf_extension *extension, uint32_t flags)
     uint64_t page = extension->image->arch->page_size;
     struct elf_place *end = &extension->end;
     if (count)
-        *end = (struct elf_place){elf_align(end->address, page), elf_align(end->offset, page)};
+        *end = elf_next_page(extension->image, *end);
     extension->added[count] = (Elf64_Phdr){
         .p_type = PT_LOAD,
         .p_flags = flags,
@@ -27,6 +34,13 @@ static Elf64_Phdr *segment_for(struct elf_extension *extension, uint32_t flags)
 struct elf_place elf_allocate(struct elf_extension *extension, uint32_t flags, uint64_t size,
                               uint64_t alignment)
 {
+    const char *waiting = extension->last_code.name;
+    if (waiting && flags & PF_W) {
+        extension->last_code.name = NULL;
+        extension->last_code.place =
+            elf_add_section(extension, waiting, PF_R | PF_X, extension->last_code.size);
+    }
+
     Elf64_Phdr *segment = segment_for(extension, flags);
     struct elf_place place = {elf_align(extension->end.address, alignment),
                               elf_align(extension->end.offset, alignment)};
@@ -61,12 +75,25 @@ struct elf_place elf_add_section(struct elf_extension *extension, const char *na
     return place;
 }
 
+void elf_add_last_code(struct elf_extension *extension, const char *name, uint64_t size)
+{
+    extension->last_code.name = name;
+    extension->last_code.size = size;
+}
+
 void elf_overwrite(struct elf_extension *extension, uint64_t address, const void *bytes,
                    size_t size)
 {
     const struct elf_image *image = extension->image;
     elf_write_bytes(&extension->writes, elf_offset_of(image, elf_at(image, address, size)), bytes,
                     size);
+}
+
+void elf_set_pointer(struct elf_extension *extension, uint64_t slot, uint64_t target)
+{
+    const struct elf_image *image = extension->image;
+    elf_write_edit(&extension->writes, elf_offset_of(image, elf_pointer_source(image, slot)),
+                   &target, sizeof target);
 }
 
 void elf_move_section(struct elf_extension *extension, uint32_t type, uint64_t address,

@@ -44,29 +44,33 @@ bool elf_next_relocation(struct elf_relocations *walk, Elf64_Rela *row)
     return true;
 }
 
-static bool find_sorted(const struct elf_image *image, uint64_t slot, Elf64_Rela *row)
+static const uint8_t *find_sorted(const struct elf_image *image, uint64_t slot, Elf64_Rela *row)
 {
     struct elf_relocation_rows rows = rows_of(image, DT_RELA, DT_RELASZ);
     for (size_t low = 0, high = count_relative(image, rows); low < high;) {
         size_t middle = low + (high - low) / 2;
         memcpy(row, rows.next + middle * sizeof *row, sizeof *row);
         if (row->r_offset == slot)
-            return true;
+            return rows.next + middle * sizeof *row;
         if (row->r_offset < slot)
             low = middle + 1;
         else
             high = middle;
     }
-    return false;
+    return NULL;
 }
 
-static bool find_unsorted(const struct elf_image *image, uint64_t slot, Elf64_Rela *row)
+/* Where the slot's relocation lies in the file, or NULL. */
+static const uint8_t *find_relocation(const struct elf_image *image, uint64_t slot, Elf64_Rela *row)
 {
-    struct elf_relocations walk = elf_symbol_relocations(image);
-    while (elf_next_relocation(&walk, row))
-        if (row->r_offset == slot)
-            return true;
-    return false;
+    const uint8_t *found = find_sorted(image, slot, row);
+    for (struct elf_relocations walk = elf_symbol_relocations(image); !found;) {
+        const uint8_t *next = walk.tables[walk.tables[0].left ? 0 : 1].next;
+        if (!elf_next_relocation(&walk, row))
+            break;
+        found = row->r_offset == slot ? next : NULL;
+    }
+    return found;
 }
 
 /* An even word is a slot; each odd word after it is a bitmap of the next 63. */
@@ -92,11 +96,18 @@ bool elf_pointer_at(const struct elf_image *image, uint64_t slot, uint64_t *targ
     Elf64_Rela row;
     if (!stored)
         return false;
-    if (find_sorted(image, slot, &row) || find_unsorted(image, slot, &row)) {
+    if (find_relocation(image, slot, &row)) {
         *target = (uint64_t)row.r_addend;
         return ELF64_R_TYPE(row.r_info) == image->arch->relative_relocation;
     }
     memcpy(target, stored, sizeof *target);
     return image->header.e_type == ET_EXEC ? elf_load_at(image, *target) != NULL
                                            : in_relr(image, slot);
+}
+
+const void *elf_pointer_source(const struct elf_image *image, uint64_t slot)
+{
+    Elf64_Rela row;
+    const uint8_t *found = find_relocation(image, slot, &row);
+    return found ? found + offsetof(Elf64_Rela, r_addend) : elf_at(image, slot, sizeof slot);
 }

@@ -69,7 +69,7 @@ static const struct loader_table *loader_table_of(const struct elf_image *image,
     return NULL;
 }
 
-/* The dynamic strings are always written anew, and the dynamic table can be. */
+/* The dynamic strings and the dynamic table can be written anew. */
 static bool is_rewritten(const struct elf_image *image, const Elf64_Shdr *section)
 {
     return section->sh_type == SHT_DYNAMIC
@@ -224,6 +224,8 @@ bool elf_make_room(struct elf_extension *extension)
             move_out(extension, step);
         else if (step->section->sh_type == SHT_DYNAMIC)
             extension->dynamic_displaced = true;
+        else
+            extension->strings_displaced = true;
     }
     if (extension->header.e_type == ET_EXEC)
         add_fence(extension, &room);

@@ -48,6 +48,9 @@ bool elf_next_relocation(struct elf_relocations *walk, Elf64_Rela *row);
  */
 bool elf_pointer_at(const struct elf_image *image, uint64_t slot, uint64_t *target);
 
+/* Where the file keeps that address: in the relocation's addend, or else in the slot. */
+const void *elf_pointer_source(const struct elf_image *image, uint64_t slot);
+
 /* functions.c: function bounds, from the unwinder's index in .eh_frame_hdr, which survives
  * strip. */
 

@@ -18,6 +18,24 @@ void elf_write_copy(struct elf_writes *writes, uint64_t offset, uint64_t source,
         array_push(&writes->list, {offset, size, true, source, addend});
 }
 
+void elf_write_edit(struct elf_writes *writes, uint64_t source, const void *bytes, size_t size)
+{
+    uint64_t offset = source;
+    for (size_t i = 0; i < writes->list.count; i++) {
+        struct elf_write copy = writes->list.items[i];
+        uint64_t before = source - copy.source;
+        if (!copy.copied || before >= copy.size || size > copy.size - before)
+            continue;
+        offset = copy.offset + before;
+        writes->list.items[i] = writes->list.items[--writes->list.count];
+        elf_write_copy(writes, copy.offset, copy.source, before, copy.addend);
+        elf_write_copy(writes, offset + size, source + size, copy.size - before - size,
+                       copy.addend);
+        break;
+    }
+    elf_write_bytes(writes, offset, bytes, size);
+}
+
 static int by_offset(const void *left, const void *right)
 {
     const struct elf_write *a = left;

@@ -72,6 +72,11 @@ static const char *privileges_of(const char *path)
     return lgetxattr(path, CAPABILITIES_ATTRIBUTE, NULL, 0) > 0 ? "capabilities were" : NULL;
 }
 
+bool file_has_privileges(const char *path)
+{
+    return privileges_of(path) != NULL;
+}
+
 void privileges_warn(const char *input, const char *output, bool uses_origin,
                      struct lines *warnings)
 {

@@ -76,6 +76,9 @@ bool destination_commit(struct destination *destination, struct lines *warnings,
 
 void destination_close(struct destination *destination);
 
+/* Setuid, setgid or capabilities. Links are not followed. */
+bool file_has_privileges(const char *path);
+
 /* An output never gets setuid, setgid or capabilities, so this warns if `input` has them, or else
  * the file at `output` that is about to be replaced. Links are not followed. `uses_origin`: the
  * output could not find the hooks library if it had them. */

@@ -5,14 +5,14 @@
 #include "elf/extension.h"
 #include "elf/libraries.h"
 #include "files/paths.h"
+#include "format/loader.h"
 
 #define NAMES_IN_A_PROBLEM 10
-#define SMALLEST_PAGE 4096
 
 /* A file may have been linked for smaller pages than the largest that its processor has. */
 static uint64_t alignment_of(const struct elf_image *image, const Elf64_Phdr *load)
 {
-    bool is_smaller = load->p_align >= SMALLEST_PAGE && load->p_align < image->arch->page_size;
+    bool is_smaller = load->p_align >= ELF_SMALLEST_PAGE && load->p_align < image->arch->page_size;
     return is_smaller ? load->p_align : image->arch->page_size;
 }
 
@@ -104,6 +104,17 @@ static bool is_in_segment(const struct elf_image *image, uint64_t address, uint3
     return load && (load->p_flags & (PF_W | PF_X)) == flag;
 }
 
+static bool starts_loader(const struct elf_image *image, const struct manifest *manifest)
+{
+    uint64_t entry = elf_dynamic_value(image, DT_INIT);
+    struct loader_plan plan;
+    return (!elf_is_program(image)
+            || elf_pointer_at(image, elf_dynamic_value(image, DT_PREINIT_ARRAY), &entry))
+        && entry > manifest->loader && is_in_segment(image, entry, PF_X)
+        && elf_copy(image, manifest->loader, &plan, sizeof plan) && plan.address == manifest->loader
+        && is_in_segment(image, plan.state, PF_W);
+}
+
 static struct machine_code code_at(const struct elf_image *image, uint64_t address)
 {
     uint64_t size = 0;
@@ -166,6 +177,9 @@ void structure_check(const struct elf_image *image, const struct manifest *manif
     check_program_headers(image, problems);
     check_dynamic_table(image, problems);
     check_appended_data(image, problems);
-    check_needs(image, manifest, problems);
+    if (!manifest->loader)
+        check_needs(image, manifest, problems);
+    else if (!starts_loader(image, manifest))
+        lines_add(problems, "it no longer starts its loader, so no call will be seen");
     check_entries(image, manifest, problems);
 }

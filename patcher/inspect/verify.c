@@ -27,14 +27,18 @@ static void check_edits(const struct elf_image *image, const struct manifest *ma
                   is_sound ? "the patch is still in place, but " : "");
 }
 
-static void check_folder(const char *path, const struct arch *arch, const struct manifest *manifest,
-                         struct verification *checks)
+static void check_bundle(const char *path, const struct elf_image *image,
+                         const struct manifest *manifest, struct verification *checks)
 {
     struct path folder = bundle_find(path, manifest);
     size_t before = checks->problems.count;
-    bundle_check(folder.text, arch, manifest, &checks->problems);
+    if (manifest->loader)
+        cargo_check(image, manifest, &checks->problems);
+    else
+        bundle_check(folder.text, image->arch, manifest, &checks->problems);
     if (checks->problems.count == before)
-        lines_add(&checks->passed, "%s: has the hooks library%s", folder.text,
+        lines_add(&checks->passed, "%s: has the hooks library%s",
+                  manifest->loader ? "standalone" : folder.text,
                   manifest->hook_count ? " and every stored hook" : "");
 }
 
@@ -46,9 +50,9 @@ bool verify_file(const char *path, struct verification *checks, struct error *er
 
     if (done && patched_manifest(&manifest, &image, error)) {
         check_edits(&image, &manifest, check_structure(&image, &manifest, checks), checks);
-        check_folder(path, image.arch, &manifest, checks);
+        check_bundle(path, &image, &manifest, checks);
         lief_check(&image, path, checks);
-    } else if (done && manifest.version <= MANIFEST_VERSION) {
+    } else if (done && manifest.version <= MANIFEST_VERSION_STANDALONE) {
         lines_add(&checks->problems, "%s", error->text);
     } else {
         done = blame(path, error);

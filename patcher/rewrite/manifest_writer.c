@@ -48,6 +48,20 @@ static void add_entries(struct manifest_payloads *payloads, const struct patch_p
     }
 }
 
+static void add_cargo(struct manifest_payloads *payloads, const struct patch_plan *plan)
+{
+    buffer_append(&payloads->of[MANIFEST_LOADER], &plan->loader_address,
+                  sizeof plan->loader_address);
+    ARRAY_EACH (file, &plan->request.cargo->files) {
+        struct manifest_carried row = {
+            .address = plan->cargo_address + file->offset,
+            .size = file->size,
+            .name = add_string(payloads, file->name),
+        };
+        buffer_append(&payloads->of[MANIFEST_CARRIED], &row, sizeof row);
+    }
+}
+
 /* The edits are taken from the planned writes themselves, so that none can go unrecorded. */
 static void add_edits(struct manifest_payloads *payloads, const struct patch_plan *plan)
 {
@@ -83,7 +97,9 @@ static void join_records(struct patch_plan *plan, const struct manifest_payloads
         buffer_extend(out, elf_align(out->size, sizeof record) - out->size);
     }
 
-    struct manifest_header header = {MANIFEST_MAGIC, MANIFEST_VERSION, (uint32_t)out->size};
+    /* An earlier hooks library would look for a standalone file's hooks in a folder. */
+    uint32_t version = plan->request.cargo ? MANIFEST_VERSION_STANDALONE : MANIFEST_VERSION;
+    struct manifest_header header = {MANIFEST_MAGIC, version, (uint32_t)out->size};
     if (!out->failed)
         memcpy(out->data, &header, sizeof header);
 }
@@ -95,7 +111,9 @@ bool write_manifest(struct patch_plan *plan, struct error *error)
     add_entries(&payloads, plan);
     add_items(&payloads, MANIFEST_HOOKS, plan->request.hooks);
     add_items(&payloads, MANIFEST_SETTINGS, plan->request.settings);
-    if (plan->request.runtime_dir)
+    if (plan->request.cargo)
+        add_cargo(&payloads, plan);
+    else if (plan->request.runtime_dir)
         add_item(&payloads, MANIFEST_RUNTIME_DIR, plan->request.runtime_dir);
     else if (plan->request.folders)
         add_items(&payloads, MANIFEST_FOLDERS, plan->request.folders);

@@ -82,7 +82,10 @@ static bool draft(struct patch_plan *plan, struct error *error)
     if (!elf_extension_begin(extension, plan->image, error))
         return false;
 
-    need_hooks_library(plan);
+    if (plan->request.cargo)
+        loader_begin(plan);
+    else
+        need_hooks_library(plan);
     struct elf_place manifest =
         elf_add_section(extension, ".cupatch.manifest", PF_R, plan->manifest.size);
     elf_set_dynamic(extension, DT_CUPATCH, manifest.address);
@@ -98,6 +101,8 @@ static bool draft(struct patch_plan *plan, struct error *error)
         plan->far = true;
         return draft(plan, error);
     }
+    if (plan->request.cargo && !loader_finish(plan, error))
+        return false;
     elf_extension_finish(extension);
     collect_warnings(plan);
 

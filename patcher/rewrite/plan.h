@@ -2,6 +2,7 @@
 #ifndef CUPATCH_REWRITE_PLAN_H
 #define CUPATCH_REWRITE_PLAN_H
 
+#include "bundle/bundle.h"
 #include "elf/extension.h"
 #include "inspect/inspect.h"
 
@@ -51,6 +52,7 @@ struct plan_request {
     const struct lines *settings; /* "CUPATCH_NAME=value" */
     const char *runtime_dir;      /* or NULL */
     const struct lines *folders;  /* else these, from $ORIGIN; NULL for the one beside the file */
+    const struct cargo *cargo;    /* for a standalone file, which needs no folder; else NULL */
     bool imports_only;
 };
 
@@ -64,6 +66,7 @@ struct patch_plan {
     size_t redirected;
     struct lines warnings; /* the usage's and the plan's */
     struct elf_extension extension;
+    uint64_t cargo_address, loader_address;
     struct buffer manifest;
     uint64_t manifest_offset;
     struct manifest_digests digests; /* without the hashes, which applying the plan fills in */
@@ -79,6 +82,11 @@ void plan_free(struct patch_plan *plan);
 
 /* Adds to the inspection of an unpatched file what patching would redirect, and warn of. */
 bool plan_preview(struct file_inspection *inspection, struct error *error);
+
+/* loader.c: plans what a standalone file has in place of a need for the hooks library. The first
+ * goes before the stubs, and the second after them. */
+void loader_begin(struct patch_plan *plan);
+bool loader_finish(struct patch_plan *plan, struct error *error);
 
 /* manifest_writer.c: sets the plan's `manifest` and `digests_offset` from the rest of it. */
 bool write_manifest(struct patch_plan *plan, struct error *error);

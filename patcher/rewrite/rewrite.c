@@ -37,6 +37,16 @@ static bool check_replacement(const struct rewrite_task *task, struct patch_plan
     return true;
 }
 
+/* In a privileged process the loader does nothing, since it could not tell who has made /proc. */
+static bool check_privileges(const struct rewrite_task *task, struct error *error)
+{
+    return !task->request.cargo || !file_has_privileges(path_real(task->input).text)
+        || error_set(error,
+                     "%s: it is setuid or setgid, or has capabilities, which a standalone file "
+                     "cannot safely have; use --runtime-dir in place of --standalone",
+                     task->input);
+}
+
 static bool patch_copy(const struct rewrite_task *task, struct background_copy *copy,
                        struct rewrite_result *result, struct error *error)
 {
@@ -66,7 +76,9 @@ bool rewrite_image(const struct rewrite_task *task, struct rewrite_result *resul
     bool done = start_from_original(task, &copy, error)
              && (cuda_usage_find(&result->usage, task->image, error) || blame(task->input, error));
     result->patched = !task->only_cuda || result->replaced_patch || shows_cuda(&result->usage);
-    done = done && (!result->patched || patch_copy(task, &copy, result, error));
+    done = done
+        && (!result->patched
+            || (check_privileges(task, error) && patch_copy(task, &copy, result, error)));
 
     bool copied = file_await_copy(&copy);
     return done && (copied || output_failed(task->output, error));
@@ -81,6 +93,7 @@ struct file_job {
     struct destination destination;
     struct bundle bundle;
     struct bundled_files bundled;
+    struct cargo cargo;
 };
 
 static bool open_input(struct file_job *job)
@@ -99,12 +112,13 @@ static bool collect_bundled_files(struct file_job *job)
     job->bundle = bundle_for(place.text, options->runtime_dir);
     job->destination.uses_origin = !options->runtime_dir;
     job->bundled.arch = job->image.arch;
+    job->bundled.carried = options->standalone;
     job->bundle.durable = job->destination.in_place;
     bool done = bundled_files_collect(&job->bundled, &options->hooks, &options->settings,
                                       job->bundle.folder.text, &job->result->warnings, job->error);
     for (const char *source = NULL; done && (source = lines_next(&job->bundled.sources, source));)
         done = !options->output || output_check(options->output, source, job->error);
-    return done;
+    return done && (!options->standalone || cargo_collect(&job->cargo, &job->bundled, job->error));
 }
 
 static bool write_output(struct file_job *job)
@@ -118,6 +132,7 @@ static bool write_output(struct file_job *job)
         .request = {.hooks = &job->bundled.hooks,
                     .settings = &job->bundled.settings,
                     .runtime_dir = options->runtime_dir,
+                    .cargo = options->standalone ? &job->cargo : NULL,
                     .imports_only = options->imports_only},
     };
     if (!rewrite_image(&task, job->result, job->error))
@@ -125,7 +140,8 @@ static bool write_output(struct file_job *job)
     if (options->output)
         origin_warn_of_move(&job->image, options->input, options->output, warnings);
     else
-        origin_warn_of_link(&job->image, options->input, options->runtime_dir, warnings);
+        origin_warn_of_link(&job->image, options->input,
+                            !options->runtime_dir && !options->standalone, warnings);
 
     /* The image may hold the output open, and a program that is open for writing cannot start. */
     elf_close(&job->image);
@@ -138,10 +154,12 @@ bool rewrite_file(const struct rewrite_options *options, struct rewrite_result *
     struct file_job job = {.options = options, .result = result, .error = error};
 
     bool done = open_input(&job) && collect_bundled_files(&job) && write_output(&job)
-             && bundle_install(&job.bundle, &job.bundled, &result->warnings, error)
+             && (options->standalone
+                 || bundle_install(&job.bundle, &job.bundled, &result->warnings, error))
              && destination_commit(&job.destination, &result->warnings, error);
 
     *folder = job.bundle.folder;
+    cargo_free(&job.cargo);
     bundled_files_free(&job.bundled);
     destination_close(&job.destination);
     elf_close(&job.image);

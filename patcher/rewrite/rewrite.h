@@ -11,6 +11,7 @@ struct rewrite_options {
     const char *output;      /* NULL to replace the input */
     const char *runtime_dir; /* absolute, or NULL */
     bool imports_only;
+    bool standalone;
     struct lines hooks; /* paths */
     struct settings settings;
 };
@@ -37,7 +38,7 @@ struct rewrite_task {
 bool rewrite_image(const struct rewrite_task *task, struct rewrite_result *result,
                    struct error *error);
 
-/* Sets `folder` to what must be shipped with the output. */
+/* Sets `folder` to what must be shipped with the output, unless that is standalone. */
 bool rewrite_file(const struct rewrite_options *options, struct rewrite_result *result,
                   struct path *folder, struct error *error);
 

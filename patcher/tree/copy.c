@@ -87,6 +87,7 @@ static bool copy_image(struct item_copy *copy, struct elf_image *image, struct e
                     .settings = &job->bundled.settings,
                     .runtime_dir = job->options->runtime_dir,
                     .folders = copy->entry->depths == 1 ? NULL : &folders,
+                    .cargo = job->options->standalone ? &job->cargo : NULL,
                     .imports_only = job->options->imports_only},
         .only_cuda = true,
     };

@@ -46,6 +46,7 @@ struct tree_job {
     struct progress_line *progress; /* or NULL; for the calling thread alone */
     struct path real_input;
     struct bundled_files bundled;
+    struct cargo cargo;
     struct staging staging;
 };
 

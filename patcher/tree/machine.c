@@ -56,7 +56,7 @@ bool needs_old_bundle(const struct tree_job *job, const char *path, const struct
     struct manifest manifest;
     struct error unused;
     struct path old_bundle = path_real(path_join(job->real_input.text, RUNTIME_FOLDER).text);
-    return patched_manifest(&manifest, image, &unused) && !manifest.runtime_dir
+    return patched_manifest(&manifest, image, &unused) && !manifest.runtime_dir && !manifest.loader
         && image->arch == arch_of_old_bundle(job)
         && strcmp(bundle_find(path, &manifest).text, old_bundle.text) == 0;
 }

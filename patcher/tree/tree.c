@@ -22,8 +22,11 @@ static bool list_input(struct tree_job *job, struct error *error)
 static bool collect_bundled_files(struct tree_job *job, struct error *error)
 {
     job->bundled.arch = machine_of_tree(job);
+    job->bundled.carried = job->options->standalone;
     return bundled_files_collect(&job->bundled, &job->options->hooks, &job->options->settings,
-                                 job->tree->folder.text, &job->tree->warnings, error);
+                                 job->tree->folder.text, &job->tree->warnings, error)
+        && (!job->bundled.carried || !job->bundled.arch
+            || cargo_collect(&job->cargo, &job->bundled, error));
 }
 
 static bool for_each_item(const struct tree_job *job, item_step *step, struct error *error)
@@ -62,7 +65,7 @@ static bool install_bundle(const struct tree_job *job, struct error *error)
         return true;
     }
     struct bundle bundle = bundle_for(staging_top(&job->staging), options->runtime_dir);
-    return bundle_install(&bundle, &job->bundled, &tree->warnings, error);
+    return options->standalone || bundle_install(&bundle, &job->bundled, &tree->warnings, error);
 }
 
 /* Only the finished tree shows which libraries a file still finds. */
@@ -103,6 +106,7 @@ bool tree_rewrite(struct tree *tree, const struct rewrite_options *options,
     staging_close(&job.staging, &tree->listing);
     if (done)
         collect_warnings(&job);
+    cargo_free(&job.cargo);
     bundled_files_free(&job.bundled);
     return done;
 }

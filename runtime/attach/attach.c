@@ -1,10 +1,13 @@
 /* Decides what each new DSO is, and attaches to it accordingly. */
 #include "attach/internal.h"
 
+#include "base/text.h"
 #include "format/library_names.h"
 
 static const struct stored_listener *stored_listener;
 static bool started_with_cupatch;
+static bool is_in_scope;
+static bool was_unpacked;
 
 static enum dso_kind kind_of(const struct dso *dso)
 {
@@ -24,12 +27,23 @@ static void note_initial_dsos(void)
 {
     scope_mark_initial();
     struct dso *self = process_dso_at(&stored_listener);
-    started_with_cupatch = !self || self->initial;
+    struct dso *carrier = carrier_find();
+    struct dso *bringer = carrier ? carrier : self;
+    is_in_scope = !self || self->initial;
+    started_with_cupatch = !bringer || bringer->initial;
 
-    const struct dso *newest = started_with_cupatch ? process_dsos() : scope_root(self);
-    for (struct dso *dso = process_dsos(); dso != newest; dso = dso->next) {
-        dso->was_running = true;
-        if (dso->api)
+    was_unpacked = !is_in_scope && text_starts_with(self->path, "/proc/");
+    if (carrier == process_dsos())
+        imports_announce_all();
+    else if (carrier)
+        carrier_mark_started(carrier);
+
+    struct dso *root = started_with_cupatch ? process_dsos() : scope_root(bringer);
+    bool is_earlier = true;
+    for (struct dso *dso = process_dsos(); dso; dso = dso->next) {
+        is_earlier &= dso != root;
+        dso->was_running = is_earlier || (carrier && !dso->initial && !scope_includes(root, dso));
+        if (dso->api && dso->was_running)
             late_arrival(dso);
     }
 }
@@ -79,16 +93,27 @@ bool process_started_with_cupatch(void)
     return started_with_cupatch;
 }
 
-static void keep_if_patched(void *context)
+bool process_has_cupatch_in_scope(void)
+{
+    return is_in_scope;
+}
+
+bool process_unpacked_cupatch(void)
+{
+    return was_unpacked;
+}
+
+/* An interposer may turn out to be a stored shim, whose constructors look up what it calls. */
+static void keep_if_needy(void *context)
 {
     const void **address = context;
     const struct dso *dso = process_dso_at(*address);
-    if (!dso || !dso->manifest)
+    if (!dso || !(dso->manifest || (was_unpacked && dso->initial && dso->kind == DSO_INTERPOSER)))
         *address = NULL;
 }
 
-bool process_is_patched_at(const void *address)
+bool process_needs_hooks_at(const void *address)
 {
-    process_with_dsos(keep_if_patched, &address);
+    process_with_dsos(keep_if_needy, &address);
     return address != NULL;
 }

@@ -23,11 +23,21 @@ void attach_begin(const struct stored_listener *listener);
 /* Whether the hooks library came with the program, rather than with a library that it opened. */
 bool process_started_with_cupatch(void);
 
+/* Whether the loader has loaded it with the program, and so has put it in the global scope. */
+bool process_has_cupatch_in_scope(void);
+
+/* Whether the loader of a standalone file opened it. That calls __gmon_start__ afterwards. */
+bool process_unpacked_cupatch(void);
+
+/* start.c: each DSO calls it before its constructors. */
+void __gmon_start__(void); /* NOLINT */
+
 /* After dlmopen: whether a DSO uses the hooks library, yet would not keep it loaded. Ask once, at
  * the start: no such DSO is followed after the answer no. */
 bool process_needs_cupatch_for_good(void);
 
-bool process_is_patched_at(const void *address);
+/* Whether the DSO at this address, which is about to start, must find the hooks started. */
+bool process_needs_hooks_at(const void *address);
 
 enum load_phase {
     BEFORE_CONSTRUCTORS, /* the loader is about to start the new DSOs */

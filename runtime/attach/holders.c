@@ -8,8 +8,6 @@
 
 #include "base/namespace.h"
 
-void __gmon_start__(void); /* NOLINT */
-
 static bool asked;
 static bool is_needed_for_good;
 

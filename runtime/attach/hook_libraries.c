@@ -8,13 +8,16 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/io.h"
+#include "base/memory_file.h"
 #include "base/text.h"
 #include "format/library_names.h"
 
 static struct hook_library *_Atomic first;
 static _Thread_local struct hook_library *opening;
+static _Thread_local const char *opening_path; /* as the loader is given it */
 
 struct hook_library *hook_libraries(void)
 {
@@ -43,8 +46,8 @@ static void join(struct hook_library *library, struct dso *dso)
 /* A hook library must be known before its constructors, where shims look up what they call. */
 void hook_library_recognize(struct dso *dso)
 {
-    const char *name = opening && strchr(opening->path, '/') ? dso->path : basename(dso->path);
-    if (opening && !opening->dso && strcmp(name, opening->path) == 0)
+    const char *name = opening && strchr(opening_path, '/') ? dso->path : basename(dso->path);
+    if (opening && !opening->dso && strcmp(name, opening_path) == 0)
         join(opening, dso);
 }
 
@@ -109,6 +112,28 @@ static void take_dso(void *context)
                      dso->soname);
 }
 
+/* The loader needs a real file for one that is carried. */
+static const struct link_map *open_file(struct hook_library *library, struct error *error)
+{
+    const struct carried_file *carried = carried_file(library->path);
+    struct buffer path = {0};
+    int fd = carried
+               ? memory_file_create(basename(carried->path), carried->bytes, carried->size, &path)
+               : -1;
+    const struct link_map *map = NULL;
+    opening = library;
+    opening_path = carried ? buffer_text(&path) : library->path;
+    if (carried && fd < 0)
+        error_format(error, "it cannot be unpacked to a file in memory: %m");
+    else
+        map = hook_file_open(opening_path, library->layer != NULL, error);
+    opening = NULL;
+    if (!map && fd >= 0)
+        close(fd);
+    buffer_free(&path);
+    return map;
+}
+
 bool hook_library_open(const char *path, struct layer *layer, struct hook_library **opened,
                        struct error *error)
 {
@@ -122,12 +147,9 @@ bool hook_library_open(const char *path, struct layer *layer, struct hook_librar
         return error_set(error, "out of memory");
     }
 
-    opening = library;
-    struct hook_opening it = {library, hook_file_open(library->path, layer != NULL, error), error,
-                              false};
+    struct hook_opening it = {library, open_file(library, error), error, false};
     if (it.map)
         process_with_dsos(take_dso, &it);
-    opening = NULL;
 
     *opened = library->dso ? library : NULL;
     if (!*opened) {

@@ -143,20 +143,39 @@ static void retarget(struct import_pass *pass, const Elf64_Rela *relocation)
                           "unseen; build it with -fPIC");
 }
 
-unsigned imports_retarget(struct dso *dso, enum load_phase phase)
+static unsigned pass_over(struct dso *dso, enum load_phase phase,
+                          void (*step)(struct import_pass *, const Elf64_Rela *))
 {
-    dso->followed = true;
-    if (dso->kind != DSO_CALLER)
-        return 0;
-
     struct import_pass pass = {.dso = dso, .phase = phase, .relro = dso_relro(dso)};
     for (size_t i = 0; i < dso->data.count; i++)
-        retarget(&pass, &dso->data.entries[i]);
+        step(&pass, &dso->data.entries[i]);
     for (size_t i = 0; i < dso->plt.count; i++)
-        retarget(&pass, &dso->plt.entries[i]);
+        step(&pass, &dso->plt.entries[i]);
     if (pass.relro_open)
         mprotect((void *)pass.relro.start, pass.relro.size, PROT_READ);
     return pass.changed;
+}
+
+unsigned imports_retarget(struct dso *dso, enum load_phase phase)
+{
+    dso->followed = true;
+    return dso->kind == DSO_CALLER ? pass_over(dso, phase, retarget) : 0;
+}
+
+static void announce(struct import_pass *pass, const Elf64_Rela *relocation)
+{
+    const Elf64_Sym *symbol = &pass->dso->symbols[ELF64_R_SYM(relocation->r_info)];
+    if (machine_relocation_is_address(relocation) && symbol->st_shndx == SHN_UNDEF
+        && strcmp(pass->dso->strings + symbol->st_name, "__gmon_start__") == 0)
+        store(pass, relocation, __gmon_start__);
+}
+
+void imports_announce_all(void)
+{
+    for (struct dso *dso = process_dsos(); dso; dso = dso->next) {
+        if (dso->kind != DSO_IGNORED)
+            pass_over(dso, BEFORE_CONSTRUCTORS, announce);
+    }
 }
 
 void imports_retarget_all(void)

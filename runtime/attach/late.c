@@ -36,10 +36,10 @@ static bool names_cuda(const struct dso *dso)
     return false;
 }
 
-static bool had_provider(void)
+static bool has_provider(bool may_be_new)
 {
     const struct dso *dso = process_dsos();
-    while (dso && (dso->is_new || !dso->api))
+    while (dso && ((dso->is_new && !may_be_new) || !dso->api))
         dso = dso->next;
     return dso != NULL;
 }
@@ -50,9 +50,13 @@ void late_check(struct dso *dso, enum load_phase phase, unsigned changed)
     if (dso->hook)
         return;
     bool reaches_cuda = changed & CHANGED_CUDA || (dso->manifest && dso->libraries.count > 0);
-    if (dso->is_new && !dso->initial && dso->has_constructors && (reaches_cuda || changed)
-        && !scope_needs(dso, announces_its_group)
-        && (reaches_cuda || (had_provider() && names_cuda(dso))))
+    if (dso->is_new && dso->started_unseen && dso->has_constructors && !dso->api
+        && (reaches_cuda || (changed && has_provider(true) && names_cuda(dso))))
+        missed(dso->path, "it started before the standalone library that brought cupatch, so any "
+                          "CUDA call of its constructors went unseen; patch it too");
+    else if (dso->is_new && !dso->initial && dso->has_constructors && (reaches_cuda || changed)
+             && !scope_needs(dso, announces_its_group)
+             && (reaches_cuda || (has_provider(false) && names_cuda(dso))))
         missed(dso->path, "its constructors ran before cupatch could follow it, so their CUDA "
                           "calls go unseen; link it with the C start files (crti.o), or into the "
                           "program");

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/memory_file.h"
 #include "base/path.h"
 
 static bool lies_in(const struct dso *dso, uint64_t address, uint32_t flags)
@@ -77,6 +78,10 @@ static bool contains(struct buffer *folder, const char *name)
 static void find_folder(struct buffer *folder, const struct dso *dso,
                         const struct manifest *manifest)
 {
+    if (manifest->loader) {
+        buffer_puts(folder, CARRIED_FOLDER);
+        return;
+    }
     if (manifest->runtime_dir) {
         buffer_printf(folder, "%s/", manifest->runtime_dir);
         return;
@@ -133,7 +138,8 @@ void patched_attach(struct dso *dso, const struct stored_listener *listener)
         return;
     }
 
-    if (manifest.setting_count || manifest.hook_count)
+    if ((manifest.setting_count || manifest.hook_count)
+        && (!manifest.loader || carrier_offer_files(file, dso, &manifest)))
         tell_stored(file, dso, &manifest, listener);
     patched_bind(dso, &manifest);
 }

@@ -107,6 +107,15 @@ bool scope_needs(struct dso *dso, bool (*is_wanted)(const struct dso *))
     return found;
 }
 
+bool scope_includes(struct dso *dso, const struct dso *needed)
+{
+    struct dso_list list = {0};
+    search_list_add(&list, dso);
+    bool found = needed->marked;
+    search_list_free(&list);
+    return found;
+}
+
 /*
  * Whether the DSO came with RTLD_DEEPBIND, so that its group is searched before the global scope.
  * No call tells that. But the loader's record of the group's root lists those two scopes, in the

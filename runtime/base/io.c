@@ -13,11 +13,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/memory_file.h"
 #include "base/namespace.h"
 
 #define SMALLEST_PAGE 4096
 #define READ_SIZE ((size_t)16 << 10)
-#define FIRST_DESCRIPTOR_ASIDE 900
 
 /* These go through syscall() because libc's wrappers are cancellation points, and a CUDA call must
  * not become one. */
@@ -103,6 +103,11 @@ bool read_all(struct buffer *out, int fd)
 /* Opening a pipe that nobody writes to must not wait, though reading one does. */
 bool read_file(struct buffer *out, const char *path)
 {
+    const struct carried_file *carried = carried_file(path);
+    if (carried) {
+        buffer_append(out, carried->bytes, carried->size);
+        return !out->failed;
+    }
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     bool done = fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && read_all(out, fd);
     int cause = errno;
@@ -112,9 +117,15 @@ bool read_file(struct buffer *out, const char *path)
     return done;
 }
 
+static FILE *open_stream(const char *path)
+{
+    const struct carried_file *carried = carried_file(path);
+    return carried ? fmemopen((void *)carried->bytes, carried->size, "rb") : fopen(path, "re");
+}
+
 bool files_are_equal(const char *one, const char *other)
 {
-    FILE *files[] = {fopen(one, "re"), fopen(other, "re")};
+    FILE *files[] = {open_stream(one), open_stream(other)};
     bool equal = files[0] && files[1];
     for (int byte = 0; equal && byte != EOF;)
         equal = (byte = getc_unlocked(files[0])) == getc_unlocked(files[1]);

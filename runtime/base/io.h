@@ -17,7 +17,8 @@ bool write_quietly(int fd, const void *bytes, size_t size);
 /* Reads `size` bytes, or as many as the file has from `offset` on. On failure -1, with errno. */
 ssize_t read_at(int fd, void *to, size_t size, uint64_t offset);
 
-/* Append all that is left to read, or a whole file. On failure errno has the cause. */
+/* Append all that is left to read, or a whole file, which may be a carried one. On failure errno
+ * has the cause. */
 bool read_all(struct buffer *out, int fd);
 bool read_file(struct buffer *out, const char *path);
 

@@ -3,15 +3,10 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <link.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/io.h"
-
-/* MFD_CLOEXEC, which glibc names only from 2.27. */
-#define MEMFD_CLOSE_ON_EXEC 1U
+#include "base/memory_file.h"
 
 #define STUB_TAGS 5
 
@@ -95,17 +90,16 @@ static void build_stub_library(struct buffer *file, const struct buffer *strings
  * `file`. */
 static void *open_file(struct buffer file, struct error *error)
 {
-    int fd = fd_move_aside((int)syscall(SYS_memfd_create, "cupatch", MEMFD_CLOSE_ON_EXEC));
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fd);
-
+    struct buffer path = {0};
+    int fd = file.failed ? -1 : memory_file_create("cupatch", file.data, file.size, &path);
     void *opened = NULL;
-    if (fd < 0 || file.failed || !write_quietly(fd, file.data, file.size))
+    if (fd < 0)
         error_format(error, "no file in memory for its CUDA imports: %m; link it with -z lazy");
-    else if (!(opened = dlopen(path, RTLD_LAZY | RTLD_LOCAL)))
+    else if (!(opened = dlopen(path.data, RTLD_LAZY | RTLD_LOCAL)))
         error_format(error, "%s", dlerror());
     if (!opened && fd >= 0)
         close(fd);
+    buffer_free(&path);
     buffer_free(&file);
     return opened;
 }

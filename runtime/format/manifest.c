@@ -21,6 +21,8 @@ static const size_t row_sizes[MANIFEST_TAG_END] = {
     [MANIFEST_EDIT_BYTES] = 1,
     [MANIFEST_DIGESTS] = sizeof(struct manifest_digests),
     [MANIFEST_FOLDERS] = sizeof(uint32_t),
+    [MANIFEST_LOADER] = sizeof(uint64_t),
+    [MANIFEST_CARRIED] = sizeof(struct manifest_carried),
 };
 
 static bool split_records(const struct manifest_header *header, struct manifest_payload *payloads)
@@ -61,6 +63,10 @@ static bool strings_are_valid(const struct manifest_payload *payloads)
     for (size_t i = 0; i < payloads[MANIFEST_ENTRIES].count; i++)
         if (entries[i].name >= size)
             return false;
+    const struct manifest_carried *carried = payloads[MANIFEST_CARRIED].rows;
+    for (size_t i = 0; i < payloads[MANIFEST_CARRIED].count; i++)
+        if (carried[i].name >= size)
+            return false;
     return true;
 }
 
@@ -87,12 +93,13 @@ static bool edits_are_valid(const struct manifest *manifest, size_t byte_count)
     return limit <= manifest->digests->patched_size;
 }
 
-static struct manifest view_of(const struct manifest_payload *payloads)
+static struct manifest view_of(const struct manifest_payload *payloads, uint32_t version)
 {
     const char *strings = payloads[MANIFEST_STRINGS].rows;
     const uint32_t *runtime_dir = payloads[MANIFEST_RUNTIME_DIR].rows;
+    const uint64_t *loader = payloads[MANIFEST_LOADER].rows;
     return (struct manifest){
-        .version = MANIFEST_VERSION,
+        .version = version,
         .entries = payloads[MANIFEST_ENTRIES].rows,
         .entry_count = payloads[MANIFEST_ENTRIES].count,
         .hooks = payloads[MANIFEST_HOOKS].rows,
@@ -102,6 +109,9 @@ static struct manifest view_of(const struct manifest_payload *payloads)
         .runtime_dir = payloads[MANIFEST_RUNTIME_DIR].count ? strings + *runtime_dir : NULL,
         .folders = payloads[MANIFEST_FOLDERS].rows,
         .folder_count = payloads[MANIFEST_FOLDERS].count,
+        .loader = payloads[MANIFEST_LOADER].count ? *loader : 0,
+        .carried = payloads[MANIFEST_CARRIED].rows,
+        .carried_count = payloads[MANIFEST_CARRIED].count,
         .strings = strings,
         .warnings = payloads[MANIFEST_WARNINGS].rows,
         .warning_count = payloads[MANIFEST_WARNINGS].count,
@@ -119,7 +129,7 @@ enum manifest_status manifest_read(struct manifest *manifest, const void *bytes,
     if (available < sizeof *header || (uintptr_t)bytes % 8
         || memcmp(header->magic, MANIFEST_MAGIC, sizeof header->magic) != 0 || !header->version)
         return MANIFEST_DAMAGED;
-    if (header->version > MANIFEST_VERSION) {
+    if (header->version > MANIFEST_VERSION_STANDALONE) {
         manifest->version = header->version;
         return MANIFEST_NEWER;
     }
@@ -129,7 +139,7 @@ enum manifest_status manifest_read(struct manifest *manifest, const void *bytes,
         || !strings_are_valid(payloads) || payloads[MANIFEST_DIGESTS].count != 1)
         return MANIFEST_DAMAGED;
 
-    struct manifest view = view_of(payloads);
+    struct manifest view = view_of(payloads, header->version);
     if (!paths_are_valid(&view) || !edits_are_valid(&view, payloads[MANIFEST_EDIT_BYTES].count))
         return MANIFEST_DAMAGED;
     *manifest = view;

@@ -11,6 +11,7 @@
 
 #define DT_CUPATCH 0x63757074
 #define MANIFEST_VERSION 1
+#define MANIFEST_VERSION_STANDALONE 2 /* the latest */
 #define RUNTIME_SONAME "libcupatch.so.1"
 #define MANIFEST_MAGIC "CUPATCH"
 #define RUNTIME_FOLDER "cupatch.libs"
@@ -45,6 +46,8 @@ enum manifest_tag {
     MANIFEST_EDIT_BYTES = 8,
     MANIFEST_DIGESTS = 9,
     MANIFEST_FOLDERS = 10,
+    MANIFEST_LOADER = 11,
+    MANIFEST_CARRIED = 12,
     MANIFEST_TAG_END,
 };
 
@@ -76,6 +79,14 @@ struct manifest_edit {
     uint32_t bytes; /* where in `edit_bytes` its old bytes start; the new ones follow them */
 };
 
+/* A hook or an input that lies in a standalone file. */
+struct manifest_carried {
+    uint64_t address;
+    uint64_t size;
+    uint32_t name; /* as it would have in the hooks library's folder; for manifest_string */
+    uint32_t unused;
+};
+
 /* The hashes are XXH3's 64 bits. */
 struct manifest_digests {
     uint64_t original_size;
@@ -96,6 +107,9 @@ struct manifest {
     const char *runtime_dir; /* absolute, or NULL */
     const uint32_t *folders; /* for manifest_folder */
     size_t folder_count;
+    uint64_t loader; /* the address of a standalone file's loader_plan; else 0 */
+    const struct manifest_carried *carried;
+    size_t carried_count;
     const char *strings;
 
     /* For the patcher. File offsets and sizes hold only until another tool rewrites the file. */

@@ -1,5 +1,6 @@
 """NVIDIA's runtimes for aarch64 are found exactly, and redirected at any distance."""
 
+import itertools
 import struct
 
 import pytest
@@ -77,10 +78,13 @@ def test_each_static_runtime_from_each_linker(version, linker, tmp_path):
     assert (cudart["linkage"], cudart["version"]) == ("static", number_of(version))
     patched = assert_patches_and_works(program, tmp_path)
     assert starts_with_b(patched)
-    added = segments(patched, PT_LOAD)[-3:]
-    assert {(row.alignment, row.address % 0x10000, row.offset % 0x10000) for row in added} == {
-        (0x10000, 0, 0)
+    loads = segments(patched, PT_LOAD)[-4:]
+    added = loads[1:]
+    assert {(row.alignment, (row.address - row.offset) % 0x10000) for row in added} == {
+        (0x10000, 0)
     }
+    for lower, upper in itertools.pairwise(loads):
+        assert (lower.address + lower.size - 1) >> 16 < upper.address >> 16
 
 
 LINKS = {

@@ -77,6 +77,16 @@ def test_stored_hooks_work_and_the_environment_is_ignored(site):
     assert site.secret.read_text() == "secret"
 
 
+def test_a_standalone_program_that_is_given_privileges_loads_nothing_and_says_so(site):
+    original = driver_program(BODY, f"-Wl,-rpath,{site.top}")
+    site.grant(patch(original, site.top, "--standalone", "--hook", answering_hook(7)))
+    copy_of(driver_library(), site.top)
+    result = site.start(env={"CUPATCH_LOG": "stderr"})
+    assert result.stdout == "0 1 0\n"
+    assert "runs without cupatch: the process has privileges" in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
 def test_a_list_of_hooks_travels_in_the_runtime_dir(site):
     site.install(f"--set=hooks={answering_hook(7)}")
     assert site.start().stdout == "7 1 0\n"

@@ -155,7 +155,8 @@ def test_no_binary_needs_more_than_glibc_2_17(prefix):
             LOADERS[machine_of(file)].name,
         }, file
         versions = re.findall(r" GLIBC_(\S+)", headers)
-        assert max([int(part) for part in each.split(".")] for each in versions) <= [2, 17], file
+        assert all([int(part) for part in each.split(".")] <= [2, 17] for each in versions), file
+        assert versions or file.name == "cupatch-loader"
         assert not re.search(r"RPATH|RUNPATH|RELR\b", headers), file
 
 
@@ -189,6 +190,7 @@ def test_both_commands_patch_a_machines_files_to_the_same_bytes(prefixes, machin
         run(command, "verify", folder / "static")
         run(command, static, "-o", folder / "imports", "--imports-only")
         run(command, demo, "-o", folder / "demo", "--hook", hook, "--set", "MEMORY_LIMIT=1.5G")
+        run(command, demo, "-o", folder / "alone", "--hook", hook, "--standalone")
     assert len(contents_of(tmp_path / X86)) >= 5
     assert contents_of(tmp_path / X86) == contents_of(tmp_path / ARM)
     assert observe(tmp_path / OTHER / "static").counts["cudaGetErrorName"] == 1
@@ -307,6 +309,25 @@ def test_an_old_loader_brings_the_runtime_late_and_follows_later_libraries(
     app = build(program(opens_each))
     seen = observe(app, patched, second, patched, env=glibc_env(version, machine))
     assert (seen.stdout, seen.stderr, seen.counts) == ("hooked\n" * 3, "", {"cuInit": 3})
+
+
+@pytest.mark.parametrize("version", OLD_GLIBCS)
+def test_an_old_loader_starts_standalone_files(prefix, machine, version, tmp_path):
+    """The program has no libdl or libpthread, which the hooks library needs there."""
+    build = functools.partial(compile_old, version=version, machine=machine)
+    source = "__attribute__((constructor)) static void start(void) { cuInit(0); }"
+    needed = build(HEADERS + source, *SHARED, old_driver(machine), name="needed.so")
+    body = 'printf("%s %s\\n", getenv("WORD"), program_invocation_short_name);'
+    app = build(program(body), "-Wl,--no-as-needed", needed, "-Wl,--as-needed")
+    opener = build(program("return !dlopen(argv[1], RTLD_LAZY);"))
+    for file in (app, needed):
+        words = ("--standalone", "--hook", old_hook(version, machine))
+        on_glibc(version, prefix, file, "-o", tmp_path / file.name, *words)
+    env = glibc_env(version, machine) | {"WORD": "kept"}
+    seen = observe(tmp_path / "app", env=env)
+    assert (seen.stdout, seen.stderr, seen.counts) == ("hooked\nkept app\n", "", {"cuInit": 1})
+    seen = observe(opener, tmp_path / "needed.so", env=env)
+    assert (seen.stdout, seen.stderr, seen.counts) == ("hooked\n", "", {"cuInit": 1})
 
 
 @pytest.mark.parametrize(

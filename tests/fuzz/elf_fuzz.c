@@ -60,10 +60,15 @@ static void check_plan(const struct patch_plan *plan)
     }
 }
 
+/* Every other size of file is planned as a standalone one. */
 static void plan_file(const struct elf_image *image)
 {
+    static char filler[2 * sizeof(struct loader_plan)];
+    const struct buffer bytes = {.data = filler, .size = sizeof filler};
+    const struct cargo cargo = {.loader = bytes, .entry = sizeof(struct loader_plan), .bytes = bytes};
     struct lines none = {0};
-    struct plan_request request = {.hooks = &none, .settings = &none};
+    struct plan_request request = {
+        .hooks = &none, .settings = &none, .cargo = image->size / 8 % 2 ? &cargo : NULL};
     struct cuda_usage usage = {0};
     struct patch_plan plan = {0};
     struct error error;
@@ -81,8 +86,10 @@ static void check_patched(const struct elf_image *image)
     struct lines problems = {0};
     struct error error;
     if (patched_manifest(&manifest, image, &error)
-        && cuda_usage_of_patched(&usage, image, &manifest, &error))
+        && cuda_usage_of_patched(&usage, image, &manifest, &error)) {
         structure_check(image, &manifest, &problems);
+        cargo_check(image, &manifest, &problems);
+    }
     lines_free(&problems);
     cuda_usage_free(&usage);
 }

@@ -65,6 +65,11 @@ for name in pie near appended; do
     objcopy -O binary -j .cupatch.manifest "elf/$name.hooked" "manifest/$name"
 done
 
+"$cupatch" elf/pie -q -o "$scratch/standalone" --standalone --hook elf/library
+objcopy -O binary -j .cupatch.manifest "$scratch/standalone" manifest/standalone
+mkdir -p unpack
+head -c 3000 elf/pie >unpack/program
+
 # Under a small limit a trace has small blocks, and tallies.
 driver=$(realpath "$(dirname "$cupatch")/../fixtures/driver")
 cc -I"$fixtures/driver" "$fixtures/programs/steps.c" "$driver/libcuda.so.1" -Wl,-rpath,"$driver" \

@@ -14,6 +14,7 @@ set(CUPATCH_OTHER_TREE ${PROJECT_BINARY_DIR}/other CACHE PATH "Where that librar
 set(other_tree ${CUPATCH_OTHER_TREE})
 set(other_folder ${CUPATCH_PRIVATE_DIR}/${other_machine})
 set(other_library ${PROJECT_BINARY_DIR}/${other_folder}/libcupatch.so.1)
+set(other_loader ${PROJECT_BINARY_DIR}/${other_folder}/cupatch-loader)
 
 # Sets `obstacle` if that fails.
 function(configure_other_tree)
@@ -54,17 +55,19 @@ if(DEFINED obstacle)
     message(FATAL_ERROR "No hooks library for ${other_machine}, since ${obstacle}")
   endif()
   message(STATUS "This build will refuse ${other_machine} files, since ${obstacle}")
-  file(REMOVE ${other_library})
+  file(REMOVE ${other_library} ${other_loader})
   return()
 endif()
 
 # Only the tests use the other machine's replayer.
 add_custom_target(cupatch_other_machine ALL
   COMMAND ${CMAKE_COMMAND} --build ${other_tree}
-          --target cupatch_runtime $<$<BOOL:${BUILD_TESTING}>:cupatch-replay>
+          --target cupatch_runtime cupatch_loader $<$<BOOL:${BUILD_TESTING}>:cupatch-replay>
   COMMAND ${CMAKE_COMMAND} -E copy_if_different
           ${other_tree}/${CUPATCH_PRIVATE_DIR}/libcupatch.so.1 ${other_library}
-  BYPRODUCTS ${other_library}
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different
+          ${other_tree}/${CUPATCH_PRIVATE_DIR}/cupatch-loader ${other_loader}
+  BYPRODUCTS ${other_library} ${other_loader}
   COMMENT "Building the hooks library for ${other_machine}"
   VERBATIM COMMAND_EXPAND_LISTS)
-install(FILES ${other_library} DESTINATION ${other_folder})
+install(FILES ${other_library} ${other_loader} DESTINATION ${other_folder})

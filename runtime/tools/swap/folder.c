@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/map.h"
+#include "base/memory_file.h"
 #include "base/text.h"
 #include "format/saved_source/saved_source.h"
 
@@ -28,6 +29,10 @@ bool folder_open(const char *setting, struct error *error)
 {
     struct stat status;
     bool made = false;
+    if (text_starts_with(setting, CARRIED_FOLDER)) {
+        buffer_puts(&path, setting);
+        return !path.failed || error_set(error, "out of memory");
+    }
     if (!folder_make(&path, setting, &made, error))
         return false;
     if (made)
@@ -81,18 +86,46 @@ static bool kind_of(const char *file_name, enum swap_file_kind *kind)
     return false;
 }
 
+/* A reading of the folder's names. A carried folder has no `folder`. */
+struct swap_listing {
+    DIR *folder;
+    const struct carried_file *carried;
+};
+
+static struct swap_listing listing_from_start(DIR *folder)
+{
+    if (folder)
+        rewinddir(folder);
+    return (struct swap_listing){folder, folder ? NULL : carried_files()};
+}
+
+static const char *next_file_name(struct swap_listing *listing)
+{
+    for (const struct dirent *entry = NULL;
+         listing->folder && (entry = readdir(listing->folder));) {
+        if (entry->d_type != DT_DIR)
+            return entry->d_name;
+    }
+    for (const struct carried_file *file = NULL; (file = listing->carried);) {
+        listing->carried = file->next;
+        if (text_starts_with(file->path, path.data)
+            && basename(file->path) == file->path + path.size + 1)
+            return basename(file->path);
+    }
+    return NULL;
+}
+
 /* A saved source is its recipes' business. They are written first, so a second reading of the
  * folder finds those of every source in the first. */
-static void add_new_files(DIR *listing)
+static void add_new_files(DIR *folder)
 {
     struct buffer sources = {0};
     struct map saved = {NULL};
     enum swap_file_kind kind = 0;
     for (int reading = 0; reading < 2 && (reading == 0 || sources.size > 0); reading++) {
-        rewinddir(listing);
-        for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
-            const char *file_name = entry->d_name;
-            if (entry->d_type == DT_DIR || !kind_of(file_name, &kind))
+        struct swap_listing listing = listing_from_start(folder);
+        for (const char *file_name = NULL; (file_name = next_file_name(&listing));) {
+            if (!kind_of(file_name, &kind))
                 continue;
             if (kind == SWAP_FILE_SAVED_SOURCE)
                 map_put(&saved, stem_key(file_name), &saved);
@@ -129,7 +162,7 @@ bool folder_look(bool *changing)
 {
     DIR *listing = opendir(path.data);
     bool safe = !listing || is_safe(listing);
-    if (listing && safe)
+    if (safe)
         add_new_files(listing);
     if (listing)
         closedir(listing);

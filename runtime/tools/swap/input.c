@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/memory_file.h"
 #include "format/saved_source/saved_source.h"
 
 /* A second save can leave size and times as they were, where times are as coarse as this. */
@@ -54,8 +55,23 @@ static void read_content(struct input *input, int fd, struct buffer *text)
     buffer_free(&own);
 }
 
+/* It never changes. */
+static void read_carried(struct input *input, const struct carried_file *file, struct buffer *text)
+{
+    input->hash = input->hash ? input->hash : content_hash(file->bytes, file->size);
+    if (text) {
+        buffer_truncate(text, 0);
+        buffer_append(text, file->bytes, file->size);
+    }
+}
+
 void input_look(struct input *input, struct buffer *text)
 {
+    const struct carried_file *carried = carried_file(input->path);
+    if (carried) {
+        read_carried(input, carried, text);
+        return;
+    }
     struct stat status;
     int fd = open(input->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     bool passing_trouble = fd < 0 && errno != ENOENT && errno != ENOTDIR && errno != EACCES;

@@ -1,0 +1,14 @@
+/* All that the patcher copies is one section, which starts with room for a struct loader_plan. */
+ENTRY(loader_start)
+SECTIONS
+{
+    . = SIZEOF_HEADERS;
+    .text ALIGN(64) : {
+        HIDDEN(loader_plan = .);
+        . += 128;
+        *(.text .text.* .rodata .rodata.*)
+    } = 0
+    . = ALIGN(CONSTANT(MAXPAGESIZE));
+    .writable : { *(.data .data.* .bss .bss.* .rela.*) }
+    ASSERT(SIZEOF(.writable) == 0, "the loader can have no variables and no relocations")
+}
