@@ -117,7 +117,7 @@ void playback_open(struct playback *playback, struct trace_input *input, bool wi
     find_next_due(playback);
 }
 
-static void await_start(struct playback *playback)
+__attribute__((noinline)) static void await_start(struct playback *playback)
 {
     struct played_work *work = &playback->work;
     work->due = MIN(MAX(work->due, work->gpu.start), NO_END - 1);
@@ -126,7 +126,8 @@ static void await_start(struct playback *playback)
     find_next_due(playback);
 }
 
-static enum played_kind play_work(struct playback *playback, struct played *played)
+__attribute__((noinline)) static enum played_kind play_work(struct playback *playback,
+                                                            struct played *played)
 {
     bool starts = queue_due(&playback->unstarted) < queue_due(&playback->unsent)
                || queue_length(&playback->unstarted) > MAX_QUEUED;

@@ -16,8 +16,8 @@ static struct thread_profile *thread_of(struct profile_pass *pass, uint32_t id)
 /* ---- Calls ---- */
 
 /* NULL when out of memory. */
-static const struct function_rows *rows_of(struct profile_pass *pass,
-                                           const struct cupatch_function *function)
+__attribute__((noinline)) static const struct function_rows *
+make_rows(struct profile_pass *pass, const struct cupatch_function *function)
 {
     size_t known = pass->functions.count;
     struct function_rows *rows =
@@ -35,6 +35,14 @@ static const struct function_rows *rows_of(struct profile_pass *pass,
     }
     pass->profile->failed |= !rows || !rows->times;
     return rows && rows->times ? rows : NULL;
+}
+
+static const struct function_rows *rows_of(struct profile_pass *pass,
+                                           const struct cupatch_function *function)
+{
+    bool is_made =
+        function->id < pass->functions.count && pass->functions.items[function->id].times;
+    return is_made ? &pass->functions.items[function->id] : make_rows(pass, function);
 }
 
 static void add_wait(struct profile_pass *pass, struct thread_profile *thread)

@@ -96,9 +96,11 @@ static inline void cover(struct profile_pass *pass, enum time_kind kind, uint64_
     if (end <= start)
         return;
     *until = end;
-    for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
-        pass->process->phases[phase].ns[kind] +=
-            overlap(start, end, pass->bounds[phase], pass->bounds[phase + 1]);
+    for (enum phase phase = phase_at(pass, start); start < end && phase < PHASE_COUNT; phase++) {
+        uint64_t part_end = MIN(end, pass->bounds[phase + 1]);
+        pass->process->phases[phase].ns[kind] += part_end - start;
+        start = part_end;
+    }
 }
 
 static inline void cover_host(struct profile_pass *pass, enum time_kind kind, uint64_t start,

@@ -4,7 +4,8 @@
 
 #include "api/meaning.h"
 
-static bool load_block(struct trace_cursor *cursor, struct trace_position *position)
+__attribute__((noinline)) static bool load_block(struct trace_cursor *cursor,
+                                                 struct trace_position *position)
 {
     struct trace_reader *reader = cursor->reader;
     const struct trace_block_list *blocks = cursor->blocks;
@@ -27,7 +28,8 @@ static bool load_block(struct trace_cursor *cursor, struct trace_position *posit
 }
 
 /* Ends a block list at a bad record. That is no error in a file that is truncated or in use. */
-static void give_up(struct trace_cursor *cursor, struct trace_position *position)
+__attribute__((noinline)) static void give_up(struct trace_cursor *cursor,
+                                              struct trace_position *position)
 {
     struct trace_reader *reader = cursor->reader;
     if (!reader->file.truncated && !reader->file.in_use && !reader->failed) {
@@ -89,7 +91,8 @@ struct call_end {
 };
 
 /* How the call just read ended. Its own record may still follow one that says it was left. */
-static struct call_end find_end(struct trace_cursor *cursor, unsigned depth)
+__attribute__((noinline)) static struct call_end find_end(struct trace_cursor *cursor,
+                                                          unsigned depth)
 {
     struct call_end end = {0};
     uint64_t base = cursor->base;
@@ -165,7 +168,8 @@ static uint64_t shared_duration(struct trace_cursor *cursor, unsigned depth, uin
     return end > start ? end - start : 0;
 }
 
-static enum decoding decode_call(struct trace_cursor *cursor, const struct trace_record *head)
+__attribute__((always_inline)) static inline enum decoding
+decode_call(struct trace_cursor *cursor, const struct trace_record *head)
 {
     const struct trace_call_record *record = (const struct trace_call_record *)head;
     const struct trace_function *function = function_named(cursor, record->function);
@@ -197,7 +201,8 @@ static enum decoding decode_call(struct trace_cursor *cursor, const struct trace
 
     struct trace_tally *sum = sum_of(cursor, TRACE_TALLY_CALL, record->function);
     sum->count++;
-    sum->errors += call->encoded.returned && api_failed(described, call->encoded.result);
+    sum->errors += call->encoded.result != 0 && call->encoded.returned
+                && api_failed(described, call->encoded.result);
     sum->amount += call->duration;
     call->duration = trace_nanoseconds(&cursor->reader->file, call->duration);
     return DECODED;
@@ -371,17 +376,26 @@ static const struct record_decoder {
 
 _Static_assert(TRACE_RECORD_KINDS <= 32, "each has a bit of the reader's `kinds`");
 
+__attribute__((always_inline)) static inline enum decoding
+decode(struct trace_cursor *cursor, const struct trace_record *head, unsigned kind)
+{
+    const struct record_decoder *decoder = &decoders[kind];
+    if (!(cursor->reader->kinds >> kind & 1) || !decoder->decode)
+        return SKIPPED;
+    bool has_stack = decoder->kind == TRACE_COUNTED || decoder->kind == TRACE_MEMORY;
+    cursor->event.kind = decoder->kind;
+    cursor->event.stack = has_stack ? cursor->stack : NULL;
+    return head->size < decoder->least_size ? UNREADABLE : decoder->decode(cursor, head);
+}
+
 bool trace_cursor_advance(struct trace_cursor *cursor)
 {
     for (const struct trace_record *head = NULL; (head = next_record(cursor, &cursor->position));) {
-        if (head->kind >= TRACE_RECORD_KINDS || !(cursor->reader->kinds >> head->kind & 1)
-            || !decoders[head->kind].decode)
-            continue;
-        const struct record_decoder *decoder = &decoders[head->kind];
-        bool has_stack = decoder->kind == TRACE_COUNTED || decoder->kind == TRACE_MEMORY;
-        cursor->event.stack = has_stack ? cursor->stack : NULL;
-        enum decoding decoding =
-            head->size < decoder->least_size ? UNREADABLE : decoder->decode(cursor, head);
+        /* Most records are whole calls. With the kind a constant, their decoder is put in line. */
+        enum decoding decoding = head->kind == TRACE_RECORD_CALL
+                                   ? decode(cursor, head, TRACE_RECORD_CALL)
+                               : head->kind < TRACE_RECORD_KINDS ? decode(cursor, head, head->kind)
+                                                                 : SKIPPED;
         if (decoding == UNREADABLE)
             give_up(cursor, &cursor->position);
         if (decoding != DECODED)
@@ -391,7 +405,6 @@ bool trace_cursor_advance(struct trace_cursor *cursor)
         uint64_t time = trace_nanoseconds(&cursor->reader->file, cursor->base + head->time);
         if (time > cursor->event.time)
             cursor->event.time = time;
-        cursor->event.kind = decoder->kind;
         return !cursor->reader->failed;
     }
     return false;

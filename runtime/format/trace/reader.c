@@ -122,9 +122,10 @@ static void start_cursors(struct trace *trace)
         sift_down(trace, i - 1);
 }
 
-const struct trace_event *trace_next(struct trace *trace)
+/* Puts the cursor with the earliest event first, once the one that was there has moved. */
+__attribute__((noinline)) static void reorder(struct trace *trace, bool first_ended)
 {
-    if (trace->gave_first && !trace_cursor_advance(trace->waiting[0])) {
+    if (first_ended) {
         trace_cursor_free(trace->waiting[0]);
         trace->waiting[0] = trace->waiting[--trace->waiting_count];
     }
@@ -132,6 +133,13 @@ const struct trace_event *trace_next(struct trace *trace)
     if (trace->waiting_count == 0)
         start_cursors(trace);
     trace->gave_first = trace->waiting_count > 0 && !trace->reader.failed;
+}
+
+const struct trace_event *trace_next(struct trace *trace)
+{
+    bool moved = trace->gave_first && trace_cursor_advance(trace->waiting[0]);
+    if (!moved || trace->waiting_count > 1)
+        reorder(trace, trace->gave_first && !moved);
     const struct trace_event *event = trace->gave_first ? &trace->waiting[0]->event : NULL;
     if (event && event->kind == TRACE_GPU && !event->gpu.exact)
         trace->facts.event_times = true;
