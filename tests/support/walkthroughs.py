@@ -41,6 +41,7 @@ class Outcome:
 OUTCOMES = {
     r"nvcc|cc |mkdir|cupatch export|\./vary;|\./overrun": Outcome(),
     r"cupatch \./app -o app.hooked --hook": Outcome(),
+    r"cupatch .*--standalone": Outcome(r"^ship it by itself"),
     r"cupatch \./app": Outcome(r"^ship it with \S*cupatch.libs/"),
     r"ls ": Outcome(r"libcupatch.so.1\s+sizes-\w+.so"),
     r"\./app.hooked": Outcome(r"^the answer is 42"),
