@@ -60,25 +60,38 @@ const struct id_holder *holder_of(struct map *holders, const struct trace_event 
     return holder;
 }
 
+/* NULL without memory, as `holder` may be. */
+static struct traced_thread *thread_of(struct traced_run *run, const struct id_holder *holder,
+                                       uint32_t pid)
+{
+    struct traced_thread *thread =
+        holder ? owning_map_at(&run->by_thread, holder->key, sizeof *thread) : NULL;
+    if (thread) {
+        thread->key = holder->key;
+        thread->id = (uint32_t)holder->key;
+        thread->is_main = thread->id == pid;
+        memcpy(thread->name, holder->name, sizeof thread->name);
+    }
+    return thread;
+}
+
 static void read_events(struct traced_run *run, struct trace_input *input,
                         struct digester *digester)
 {
     uint32_t pid = (uint32_t)trace_facts(input->trace)->pid;
     struct map holders = {0};
+    struct traced_thread *thread = NULL; /* of the last event, if that was a call */
     for (const struct trace_event *event; !run->failure && (event = input_next(input));) {
-        const struct id_holder *holder = holder_of(&holders, event);
-        if (holder && event->kind != TRACE_CALL)
+        if (event->kind != TRACE_CALL) {
+            thread = NULL;
+            run->failure = holder_of(&holders, event) ? 0 : ENOMEM;
             continue;
-        struct traced_thread *thread =
-            holder ? owning_map_at(&run->by_thread, holder->key, sizeof *thread) : NULL;
-        if (!thread) {
+        }
+        if ((!thread || thread->id != event->thread)
+            && !(thread = thread_of(run, holder_of(&holders, event), pid))) {
             run->failure = ENOMEM;
             break;
         }
-        thread->key = holder->key;
-        thread->id = event->thread;
-        thread->is_main = event->thread == pid;
-        memcpy(thread->name, holder->name, sizeof thread->name);
         counts_add_call(&run->counts, digester, &event->call);
         if (digest_call(digester, &thread->history, event, NULL))
             add_step(run, thread, event);
