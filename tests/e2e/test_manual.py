@@ -317,20 +317,19 @@ def test_run_takes_programs_launchers_and_scripts(examples):
     assert "1 launch" in cupatch("replay", examples / "app.rec", "--list").stdout
 
 
-MANY_RANKS_ON_ONE_MACHINE = {
-    "OMPI_ALLOW_RUN_AS_ROOT": 1,
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
-    "OMPI_MCA_rmaps_base_oversubscribe": 1,
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
+# Open MPI 4.1 can hang when dozens of ranks exit at once. test_ranks.py uses the real one.
+MPIRUN = """#!/bin/bash
+for ((rank = 0; rank < $2; rank++)); do OMPI_COMM_WORLD_RANK=$rank "${@:3}" & done
+wait
+"""
 
 
 def test_each_rank_leaves_a_trace_under_run_and_when_patched(tmp_path):
-    require_program("mpirun")
+    script(tmp_path / "mpirun", MPIRUN)
     shutil.copy(driver_program(START), tmp_path / "app")
-    run_example(example_with("run.md", "mpirun"), tmp_path, MANY_RANKS_ON_ONE_MACHINE)
+    run_example(example_with("run.md", "mpirun"), tmp_path)
     assert totals(tmp_path / "profiles/job")["calls"]["cuInit"]["count"] == 16
-    run_example(example_with("shipping.md", "mpirun"), tmp_path, MANY_RANKS_ON_ONE_MACHINE)
+    run_example(example_with("shipping.md", "mpirun"), tmp_path)
     assert totals(tmp_path / "traces")["calls"]["cuInit"]["count"] == 64
     assert len(list(tmp_path.glob("stats/*.json"))) == 64
 
