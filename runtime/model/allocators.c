@@ -85,39 +85,38 @@ static void take_context(struct request *request, bool on_device)
         request->device = context ? context->device : device_of_thread();
 }
 
-static struct request decode(const struct cupatch_call *call)
+static void decode(struct request *request, const struct cupatch_call *call)
 {
-    struct request request = {.bytes = number_in_role(call, ROLE_SIZE), .device = NO_DEVICE};
+    request->bytes = number_in_role(call, ROLE_SIZE);
     switch (meaning_of(call->function)) {
     case MEANING_ALLOCATES_IN_STREAM:
-        request.kind = CUPATCH_MEMORY_POOL;
-        request.device = device_in_stream(call);
-        return request;
+        request->kind = CUPATCH_MEMORY_POOL;
+        request->device = device_in_stream(call);
+        return;
     case MEANING_CREATES_PHYSICAL:
-        request.space = SPACE_PHYSICAL;
-        request.device =
+        request->space = SPACE_PHYSICAL;
+        request->device =
             device_at(field_member(field_doubted(field_argument(call, 2)), "location"));
-        return request;
+        return;
     case MEANING_CREATES_ARRAY:
-        request.space = SPACE_ARRAYS;
-        request.bytes =
+        request->space = SPACE_ARRAYS;
+        request->bytes =
             array_bytes(field_doubted(field_argument(call, 1)), number_argument(call, 2));
         break;
     case MEANING_ALLOCATES_MANAGED:
-        request.kind = CUPATCH_MEMORY_MANAGED;
+        request->kind = CUPATCH_MEMORY_MANAGED;
         break;
     case MEANING_ALLOCATES_HOST:
     case MEANING_REGISTERS_HOST:
-        request.kind = CUPATCH_MEMORY_PINNED;
+        request->kind = CUPATCH_MEMORY_PINNED;
         break;
     default:
         if (allocator_is_pitched(call)) {
             uint64_t width = bytes_plus(number_in_role(call, ROLE_WIDTH), USUAL_PITCH_STEP - 1);
-            request.bytes = pitched_bytes(call, width - width % USUAL_PITCH_STEP);
+            request->bytes = pitched_bytes(call, width - width % USUAL_PITCH_STEP);
         }
     }
-    take_context(&request, request.kind != CUPATCH_MEMORY_PINNED);
-    return request;
+    take_context(request, request->kind != CUPATCH_MEMORY_PINNED);
 }
 
 /* What is captured is allocated and freed when its graph is launched. */
@@ -147,7 +146,9 @@ static void offer(struct cupatch_call *call, const struct request *request)
 void memory_allocating(struct cupatch_call *call)
 {
     struct request *request = (struct request *)call->scratch;
-    *request = is_captured(call) ? (struct request){0} : decode(call);
+    *request = (struct request){.device = NO_DEVICE};
+    if (!is_captured(call))
+        decode(request, call);
     request->reserved = request->bytes > 0 && memory_reserve(request->device, request->bytes);
     if (request->bytes > 0 && !request->reserved) {
         memory_report_failure(request->device, request->bytes, true);

@@ -121,9 +121,10 @@ static void set_findable(struct allocation *allocation, bool findable)
     allocation->findable = found && *found == allocation;
 }
 
-static struct memory_change change_of(const struct allocation *allocation, int sign)
+/* In place: a copy of the struct would stall on the stores that made it. */
+static void describe(struct memory_change *change, const struct allocation *allocation, int sign)
 {
-    return (struct memory_change){
+    *change = (struct memory_change){
         .device = allocation->device,
         .bytes = (int64_t)(allocation->bytes * (uint64_t)sign),
         .id = allocation->id,
@@ -132,11 +133,12 @@ static struct memory_change change_of(const struct allocation *allocation, int s
     };
 }
 
-/* What goes with its context stays among the unfreed. The change has no bytes if it counts none. */
-static struct memory_change count(struct allocation *allocation, int sign, bool by_program)
+/* What goes with its context stays among the unfreed. `change` stays as it is if nothing counts. */
+static void count(struct allocation *allocation, int sign, bool by_program,
+                  struct memory_change *change)
 {
     if (!allocation_is_held(allocation))
-        return (struct memory_change){0};
+        return;
     struct device_memory *device = &account.devices[allocation->device];
     uint64_t bytes = allocation->bytes * (uint64_t)sign;
     device->bytes += bytes;
@@ -150,18 +152,17 @@ static struct memory_change count(struct allocation *allocation, int sign, bool 
 
     account.changes++;
     allocation->id = sign > 0 ? account.changes : allocation->id;
-    struct memory_change change = change_of(allocation, sign);
-    change.serial = account.changes;
-    change.now = *device;
-    change.is_lost = !by_program;
-    return change;
+    describe(change, allocation, sign);
+    change->serial = account.changes;
+    change->now = *device;
+    change->is_lost = !by_program;
 }
 
 static void give_room_back(struct allocation *allocation)
 {
     const struct cuda_object *context = allocation->object.owners[OWNER_CONTEXT].owner;
     if (allocation->freeing.bytes == 0)
-        allocation->freeing = count(allocation, -1, !context || context->alive);
+        count(allocation, -1, !context || context->alive, &allocation->freeing);
 }
 
 void allocation_withdraw(struct cuda_object *object)
@@ -220,8 +221,12 @@ static void add(const struct allocation *wanted, uint64_t reserved, uint64_t phy
 {
     struct memory_change change = {0};
     const struct stack *stack = wanted->stack ? wanted->stack : stack_here();
-    drop_between(wanted->space, wanted->start, last_of(wanted), UINT64_MAX, true);
     global_lock();
+    if (tfind(wanted, &account.tree, compare)) {
+        global_unlock();
+        drop_between(wanted->space, wanted->start, last_of(wanted), UINT64_MAX, true);
+        global_lock();
+    }
     memory_unreserve(wanted->device, reserved);
     struct allocation *allocation = object_new(KIND_ALLOCATION, (void *)wanted->start);
     if (allocation) {
@@ -239,7 +244,7 @@ static void add(const struct allocation *wanted, uint64_t reserved, uint64_t phy
         }
         object_set_owner(&allocation->object, OWNER_CONTEXT, wanted->context);
         set_findable(allocation, true);
-        change = count(allocation, 1, true);
+        count(allocation, 1, true, &change);
     }
     global_unlock();
     if (change.bytes != 0)
@@ -300,7 +305,7 @@ enum claim allocations_claim(struct allocation *head, uint64_t last, struct memo
         bool is_news = make_pool(counted);
         next->is_pool = true;
         if (is_news) {
-            *pool = change_of(counted, 1);
+            describe(pool, counted, 1);
             return CLAIM_NEW_POOL;
         }
     }

@@ -122,8 +122,8 @@ void object_may_end(void *record)
     RAISE(ending, object);
 }
 
-/* True for the one thread that may go on to end it. */
-static bool withdraw(struct cuda_object *object, uint64_t mark)
+/* True for the one thread that may go on to end it. From here on it gains no objects to own. */
+static bool withdraw(struct cuda_object *object, uint64_t mark, bool *is_owner)
 {
     global_lock();
     bool ours = object->alive && object->serial <= mark;
@@ -138,6 +138,7 @@ static bool withdraw(struct cuda_object *object, uint64_t mark)
             if (object->owners[which].owner)
                 LIST_REMOVE(&object->owners[which], link);
         }
+        *is_owner = !LIST_EMPTY(&object->owned);
     }
     global_unlock();
     return ours;
@@ -156,9 +157,10 @@ static struct cuda_object *first_owned(const struct cuda_object *object, uint64_
 void object_end(void *record, uint64_t mark)
 {
     struct cuda_object *object = record;
-    if (!object || !withdraw(object, mark))
+    bool is_owner = false;
+    if (!object || !withdraw(object, mark, &is_owner))
         return;
-    for (struct cuda_object *owned = NULL; (owned = first_owned(object, &mark));)
+    for (struct cuda_object *owned = NULL; is_owner && (owned = first_owned(object, &mark));)
         object_end(owned, mark);
     if (kinds[object->kind].empty)
         kinds[object->kind].empty(object);
