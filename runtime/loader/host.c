@@ -11,7 +11,10 @@
 #define SMALLEST_PAGE 4096
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 
-/* What the compiler and dso_symbols.c expect of a C library. */
+/* What the compiler and dso_symbols.c expect of a C library. Older headers have macros. */
+#undef strcmp
+#undef memset
+#undef memcpy
 
 int strcmp(const char *one, const char *other) /* NOLINT: glibc's names for them are reserved */
 {

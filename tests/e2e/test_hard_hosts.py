@@ -271,7 +271,7 @@ def test_a_library_that_was_in_the_namespace_first_outlives_the_patched_one(
     result = run(
         hard_host(), patched, "guest", 3, first, env=settings(tool, tmp_path), cwd=tmp_path
     )
-    assert result.stdout.split()[:6] == [str(TOOLS[tool][1])] * 6
+    assert result.stdout.split()[:6] == [str(TOOLS[tool][1])] * 6, result.stderr
 
 
 def test_the_hooks_library_reads_no_table_that_a_second_libc_lacks_on_other_threads():

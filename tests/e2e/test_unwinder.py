@@ -22,7 +22,7 @@ def walker():
     runtime = ROOT / "runtime"
     machine = runtime / "arch" / (ARM if TARGET == ARM else "x86")
     own = [file for file in sorted(runtime.glob("unwind/*.c")) if file.stem != "python"]
-    base = ("buffer", "io", "lock", "map", "namespace", "path", "signals", "text")
+    base = ("buffer", "io", "lock", "map", "memory_file", "namespace", "path", "signals", "text")
     sources = [SOURCES / "walker.c", *own, *(runtime / f"base/{name}.c" for name in base)]
     sources += [runtime / "arch/large_stack.c", machine / "unwind.c", machine / "walk.S"]
     flags = (f"-I{runtime}", "-D_GNU_SOURCE", "-fvisibility=hidden", "-ffunction-sections")

@@ -83,9 +83,9 @@ def test_a_spoiled_section_is_found(patched, section, offset, cause):
 
 
 def test_a_newer_manifest_is_refused_and_not_called_damaged(patched):
-    overwrite(patched, sections(patched)[".cupatch.manifest"].offset + 8, "<I", 2)
+    overwrite(patched, sections(patched)[".cupatch.manifest"].offset + 8, "<I", 3)
     for words in (["verify"], ["inspect"], ["restore", "--in-place"], ["--in-place"]):
-        assert "newer cupatch (manifest version 2)" in refusal(*words, patched)
+        assert "newer cupatch (manifest version 3)" in refusal(*words, patched)
 
 
 def test_the_folder_is_checked_too(patched):

@@ -65,7 +65,8 @@ static void plan_file(const struct elf_image *image)
 {
     static char filler[2 * sizeof(struct loader_plan)];
     const struct buffer bytes = {.data = filler, .size = sizeof filler};
-    const struct cargo cargo = {.loader = bytes, .entry = sizeof(struct loader_plan), .bytes = bytes};
+    const struct cargo cargo = {
+        .loader = bytes, .entry = sizeof(struct loader_plan), .bytes = bytes};
     struct lines none = {0};
     struct plan_request request = {
         .hooks = &none, .settings = &none, .cargo = image->size / 8 % 2 ? &cargo : NULL};

@@ -30,7 +30,8 @@ def generated():
 def compile_with_tables(source, *flags):
     """Builds a program that includes "api/table.h". An install has no library for that."""
     sources = [source, generated() / "packed.c", API / "table.c", API / "unpack.c"]
-    base = ("buffer", "error", "io", "lock", "map", "namespace", "signals", "stub_library", "text")
+    base = ("buffer", "error", "io", "lock", "map", "memory_file", "namespace", "signals")
+    base += ("stub_library", "text")
     sources += [ROOT / f"runtime/base/{name}.c" for name in base]
     folders = (ROOT / "runtime", ROOT / "runtime/include", generated().parent)
     includes = (f"-I{folder}" for folder in folders)
