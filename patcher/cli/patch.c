@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/text.h"
 #include "cli/internal.h"
 #include "tree/tree.h"
 
@@ -51,6 +52,10 @@ static void describe_routes(struct buffer *out, const struct rewrite_result *res
                                        : "its lookups and the libraries it loads are followed");
     if (result->replaced_patch)
         buffer_puts(out, "; the earlier patch is replaced");
+    if (result->earlier_hooks || result->earlier_settings)
+        buffer_printf(out, ", with its %zu hook%s and %zu setting%s", result->earlier_hooks,
+                      plural(result->earlier_hooks), result->earlier_settings,
+                      plural(result->earlier_settings));
 }
 
 static void describe_file(struct buffer *out, const char *name, const struct rewrite_result *result)
@@ -69,13 +74,17 @@ static enum exit_status print_summary(const struct rewrite_options *options,
     describe_file(&out, output, result);
     struct buffer company = {0};
     buffer_printf(&company, options->standalone ? "by itself" : "with %s/", folder);
+    struct buffer command = {0};
+    buffer_puts(&command, strchr(output, '/') && *output != '-' ? "" : "./");
+    text_shell_argument(&command, output);
     if (result->is_program)
-        print_line(&out, "ship it %s; try: CUPATCH_LOG=stderr %s%s", buffer_text(&company),
-                   strchr(output, '/') ? "" : "./", output);
+        print_line(&out, "ship it %s; try: CUPATCH_LOG=stderr %s", buffer_text(&company),
+                   buffer_text(&command));
     else
         print_line(&out, "ship it %s; load it in the original's place, with CUPATCH_LOG=stderr",
                    buffer_text(&company));
     buffer_free(&company);
+    buffer_free(&command);
     return print_result(&out, STATUS_DONE);
 }
 

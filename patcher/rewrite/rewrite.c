@@ -71,6 +71,11 @@ bool rewrite_image(const struct rewrite_task *task, struct rewrite_result *resul
 {
     struct background_copy copy = {0};
     result->replaced_patch = is_patched(task->image);
+    struct manifest earlier;
+    if (result->replaced_patch && patched_manifest(&earlier, task->image, error)) {
+        result->earlier_hooks = earlier.hook_count;
+        result->earlier_settings = earlier.setting_count;
+    }
     result->is_program = elf_is_program(task->image);
 
     bool done = start_from_original(task, &copy, error)

@@ -23,7 +23,8 @@ struct rewrite_result {
     size_t entry_count; /* redirected */
     bool is_program;
     bool replaced_patch;
-    struct lines warnings; /* they name their file, as errors do */
+    size_t earlier_hooks, earlier_settings; /* which that patch stored */
+    struct lines warnings;                  /* they name their file, as errors do */
 };
 
 /* The step that a file and a folder share: it neither names the output nor fills its bundle. */

@@ -1,7 +1,7 @@
 /* Decides what each new DSO is, and attaches to it accordingly. */
 #include "attach/internal.h"
 
-#include "base/text.h"
+#include "base/memory_file.h"
 #include "format/library_names.h"
 
 static const struct stored_listener *stored_listener;
@@ -32,7 +32,7 @@ static void note_initial_dsos(void)
     is_in_scope = !self || self->initial;
     started_with_cupatch = !bringer || bringer->initial;
 
-    was_unpacked = !is_in_scope && text_starts_with(self->path, "/proc/");
+    was_unpacked = !is_in_scope && is_memory_file(self->path);
     if (carrier == process_dsos())
         imports_announce_all();
     else if (carrier)

@@ -88,7 +88,9 @@ static void prefer_loaded_copy(void *context)
 {
     struct hook_library *library = context;
     struct dso *dso = strchr(library->path, '/') ? process_dsos() : NULL;
-    while (dso && (dso->hook || !files_are_equal(dso->path, library->path)))
+    while (
+        dso
+        && (dso->hook || is_memory_file(dso->path) || !files_are_equal(dso->path, library->path)))
         dso = dso->next;
     library->path = strdup(dso ? dso->path : library->path);
     if (dso && library->path)
@@ -113,25 +115,28 @@ static void take_dso(void *context)
 }
 
 /* The loader needs a real file for one that is carried. */
-static const struct link_map *open_file(struct hook_library *library, struct error *error)
+static bool open_file(struct hook_library *library, struct error *error)
 {
     const struct carried_file *carried = carried_file(library->path);
     struct buffer path = {0};
-    int fd = carried
-               ? memory_file_create(basename(carried->path), carried->bytes, carried->size, &path)
-               : -1;
-    const struct link_map *map = NULL;
+    int fd = -1;
+    if (carried)
+        fd = memory_file_create(basename(carried->path), carried->bytes, carried->size, &path);
+
     opening = library;
     opening_path = carried ? buffer_text(&path) : library->path;
+    struct hook_opening it = {.library = library, .error = error};
     if (carried && fd < 0)
         error_format(error, "it cannot be unpacked to a file in memory: %m");
     else
-        map = hook_file_open(opening_path, library->layer != NULL, error);
-    opening = NULL;
-    if (!map && fd >= 0)
+        it.map = hook_file_open(opening_path, library->layer != NULL, error);
+    if (it.map)
+        process_with_dsos(take_dso, &it);
+    else if (fd >= 0)
         close(fd);
+    opening = NULL;
     buffer_free(&path);
-    return map;
+    return it.map && !it.refused;
 }
 
 bool hook_library_open(const char *path, struct layer *layer, struct hook_library **opened,
@@ -147,16 +152,13 @@ bool hook_library_open(const char *path, struct layer *layer, struct hook_librar
         return error_set(error, "out of memory");
     }
 
-    struct hook_opening it = {library, open_file(library, error), error, false};
-    if (it.map)
-        process_with_dsos(take_dso, &it);
-
+    bool done = open_file(library, error);
     *opened = library->dso ? library : NULL;
     if (!*opened) {
         free((void *)library->path);
         free(library);
     }
-    return it.map && !it.refused;
+    return done;
 }
 
 /* Whether a file has the very name that a stored shim had. The loader itself goes by sonames. */
@@ -171,7 +173,8 @@ static bool is_namesake(const struct hook_library *library, const char *path)
 const char *hook_library_in_place_of(const char *path, const struct hook_library *caller)
 {
     for (const struct hook_library *library = first; library; library = library->next) {
-        if (strchr(path, '/') ? files_are_equal(path, library->dso->path)
+        const char *file = is_memory_file(library->dso->path) ? library->path : library->dso->path;
+        if (strchr(path, '/') ? files_are_equal(path, file)
                               : library != caller && is_namesake(library, path))
             return library->dso->path;
     }

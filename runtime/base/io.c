@@ -120,7 +120,10 @@ bool read_file(struct buffer *out, const char *path)
 static FILE *open_stream(const char *path)
 {
     const struct carried_file *carried = carried_file(path);
-    return carried ? fmemopen((void *)carried->bytes, carried->size, "rb") : fopen(path, "re");
+    if (carried)
+        return fmemopen((void *)carried->bytes, carried->size, "rb");
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
 }
 
 bool files_are_equal(const char *one, const char *other)

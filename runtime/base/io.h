@@ -22,7 +22,7 @@ ssize_t read_at(int fd, void *to, size_t size, uint64_t offset);
 bool read_all(struct buffer *out, int fd);
 bool read_file(struct buffer *out, const char *path);
 
-/* False too if either cannot be read. */
+/* False too if either cannot be read, or is no regular file. */
 bool files_are_equal(const char *one, const char *other);
 
 /* Renumbers a lasting descriptor, so that the program's own get the numbers they would have. It is

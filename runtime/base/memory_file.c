@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/text.h"
 
 static int has_path(struct dl_phdr_info *object, size_t size, void *path)
 {
@@ -42,6 +43,11 @@ int memory_file_create(const char *name, const void *bytes, size_t size, struct 
     close(fd);
     errno = cause;
     return -1;
+}
+
+bool is_memory_file(const char *path)
+{
+    return text_starts_with(path, "/proc/") && strspn(path + strlen("/proc/"), "0123456789") > 0;
 }
 
 static const struct carried_file *_Atomic newest;

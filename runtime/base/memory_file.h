@@ -17,6 +17,9 @@
  */
 int memory_file_create(const char *name, const void *bytes, size_t size, struct buffer *path);
 
+/* Whether a library's path is of that kind. It may lead elsewhere by now: never open it again. */
+bool is_memory_file(const char *path);
+
 /* Carried files seem to lie in this folder, which no file system has. They are never removed. */
 #define CARRIED_FOLDER "/proc/self/cupatch.libs/"
 

@@ -102,7 +102,10 @@ static const struct link_map *open_library(const struct load *load)
     char path[48];
     int fd = create_file(host);
     host->snprintf(path, sizeof path, "/proc/%s/fd/%d", process, fd);
-    if (fd < 0 || !fill(host, fd))
+    bool filled = fd >= 0 && fill(host, fd);
+    if (!filled && *host->errno_location() == ENOEXEC)
+        give_up(load, "the hooks library in it is damaged; ", "copy or patch the file again");
+    else if (!filled)
         give_up(load, "its hooks library cannot be unpacked to a file in memory: ", NULL);
     else if (!(library = host->dlopen(path, RTLD_NOW | RTLD_LOCAL)))
         give_up(load, "its hooks library does not load: ",

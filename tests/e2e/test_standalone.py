@@ -4,6 +4,7 @@ import filecmp
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 
@@ -219,6 +220,25 @@ def test_standalone_and_ordinary_files_share_one_hooks_library(
         expected += chain
     result = run(app, *(files[name] for name in order.split()))
     assert (result.stdout.splitlines(), result.stderr) == ([*expected, "1 copy"], "")
+
+
+@pytest.mark.parametrize("reuse", ["open(argv[2], O_RDONLY)", "(pipe(ends), ends[0])"])
+def test_a_program_may_close_its_descriptors_and_use_their_numbers(reuse, tmp_path):
+    """The loader still knows the libraries in memory by those numbers."""
+    first = standalone(calling_library("libone.so"), tmp_path, "--hook", speaking_hook("one"))
+    second = standalone(calling_library("libtwo.so"), tmp_path, "--hook", speaking_hook("two"))
+    plain = library("libplain.so", "int work(void) { return 5; }")
+    body = f"""
+        int ends[2];
+        alarm(20);
+        dlopen(argv[1], RTLD_LAZY);
+        for (int fd = 900, other = {reuse}; fd < 903; fd++) dup2(other, fd);
+        int (*work)(void) = dlsym(dlopen(argv[2], RTLD_LAZY), "work");
+        printf("%d\\n", work ? work() : 0);
+        dlopen(argv[3], RTLD_LAZY);
+    """
+    result = run(compile_c(program(body, "#include <fcntl.h>"), "-ldl"), first, plain, second)
+    assert (result.stdout, result.stderr) == ("one\n5\none\ntwo\n", "")
 
 
 def test_a_program_that_links_to_standalone_libraries_is_followed(tmp_path):
@@ -437,7 +457,7 @@ def test_damage_is_told_by_verify_and_by_the_program_which_runs_on(tmp_path):
     hook = sound.index(answering_hook(7).read_bytes())
     app.write_bytes(sound[:packed] + b"\xff" * 4096 + sound[packed + 4096 :])
     assert "the hooks library in it is damaged" in cupatch("verify", app, status=1).stderr
-    runs_on(run(app), "cannot be unpacked")
+    runs_on(run(app), "the hooks library in it is damaged")
     app.write_bytes(sound.replace(b"CUPATCH\0\2", b"CUPATCH\0\0"))
     damaged = run(app)
     assert (damaged.stdout, "its manifest is damaged" in damaged.stderr) == ("0\n", True)
@@ -461,6 +481,13 @@ def test_patching_again_replaces_the_patch_either_way(tmp_path):
     direct, ordinary = standalone(original, tmp_path, *hook), patch(original, tmp_path, name="app")
     assert filecmp.cmp(standalone(ordinary, tmp_path, *hook), direct, shallow=False)
     assert filecmp.cmp(patch(direct, tmp_path), ordinary, shallow=False)
+
+
+def test_patching_again_says_what_it_drops_and_the_hint_can_be_pasted(tmp_path):
+    app = patch(init_program(), tmp_path, "--hook", answering_hook(7), "--set", "LOG=stderr")
+    said = cupatch(app, "-o", "my app", "--standalone", cwd=tmp_path).stdout
+    assert "the earlier patch is replaced, with its 1 hook and 1 setting" in said
+    assert shlex.split(said.split("try: ")[1]) == ["CUPATCH_LOG=stderr", "./my app"]
 
 
 def test_appended_data_still_ends_the_file(tmp_path):
