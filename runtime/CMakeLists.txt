@@ -1,5 +1,5 @@
 # The library runs on its host's threads, whose stacks may be as small as 16 KiB. Without
-# optimisation, functions that are put in line share no room, so only a release is held to this.
+# optimisation, functions that are inlined share no room, so only a release is held to this.
 if(CMAKE_BUILD_TYPE MATCHES "Rel" AND NOT CUPATCH_SANITIZE)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wframe-larger-than=3072>)
 endif()

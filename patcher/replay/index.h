@@ -111,9 +111,6 @@ bool list_record(struct buffer *out, const struct recording_index *index, struct
                  const struct record *record, struct error *error);
 void listing_free(struct listing *listing);
 
-/* Appends a kernel's name, demangled and escaped. */
-void list_kernel(struct buffer *out, const char *name);
-
 /* The name of a CUresult, found without the driver. It lasts until the next call. */
 const char *result_name(uint64_t result);
 

@@ -10,14 +10,6 @@
 #include "base/text.h"
 #include "stacks/places.h"
 
-void list_kernel(struct buffer *out, const char *name)
-{
-    struct buffer plain = {0};
-    demangle(&plain, name);
-    text_escape(out, buffer_text(&plain));
-    buffer_free(&plain);
-}
-
 const char *result_name(uint64_t result)
 {
     static char number[32];
@@ -69,7 +61,7 @@ static void put_launch(struct buffer *out, const struct recording_index *index,
     buffer_puts(out, "launch ");
     if (launches_in(record))
         buffer_printf(out, "%" PRIu64 ": ", launches + 1);
-    list_kernel(out, index_kernel_name(index, launch->kernel));
+    describe_kernel(out, index_kernel_name(index, launch->kernel));
     buffer_puts(out, "<<<");
     put_dimensions(out, launch->grid);
     buffer_puts(out, ", ");
@@ -98,7 +90,7 @@ static void put_graph_launch(struct buffer *out, const struct recording_index *i
             stack_print_place(out, ", from ", launch.stack);
         } else {
             buffer_printf(out, "launch %" PRIu64 ": ", listing->launches + 1 + i);
-            list_kernel(out, index_name(index, names[i]));
+            describe_kernel(out, index_name(index, names[i]));
         }
     }
 }
@@ -205,11 +197,11 @@ static void put_record(struct buffer *out, const struct recording_index *index,
         break;
     case RECORD_SHARED_VARIABLE:
         buffer_puts(out, "the next image shares the variable ");
-        list_kernel(out, index_name(index, record->shared_variable.owner_name));
+        describe_kernel(out, index_name(index, record->shared_variable.owner_name));
         break;
     case RECORD_VARIABLE:
         buffer_puts(out, "variable ");
-        list_kernel(out, index_name(index, record->variable.name));
+        describe_kernel(out, index_name(index, record->variable.name));
         put_range(out, ", ", record->variable.address, record->variable.size);
         break;
     case RECORD_ALLOCATE:

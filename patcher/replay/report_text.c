@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/demangle.h"
 #include "base/text.h"
 
 static void put_duration(struct buffer *out, uint64_t nanoseconds)
@@ -24,7 +25,7 @@ static void put_times(struct buffer *out, const struct replay_report *report)
         buffer_printf(out, "%10" PRIu64, row->launches / report->outcome->repeats);
         put_duration(out, mean);
         buffer_puts(out, "  ");
-        list_kernel(out, row->name ? row->name : GRAPHS);
+        describe_kernel(out, row->name ? row->name : GRAPHS);
         uint64_t old = recorded_mean(report, row);
         if (old && mean) {
             buffer_printf(out, "\n%32s%.2f times as fast as recorded: ", "",
@@ -39,7 +40,7 @@ static void put_times(struct buffer *out, const struct replay_report *report)
 static void put_launch(struct buffer *out, const struct launch_history *history, uint64_t number)
 {
     buffer_printf(out, "launch %" PRIu64 ": ", number);
-    list_kernel(out, history->recent[number % RECENT_LAUNCHES]);
+    describe_kernel(out, history->recent[number % RECENT_LAUNCHES]);
 }
 
 static void put_values(struct buffer *out, const struct comparison *found)
@@ -106,11 +107,11 @@ static void put_span(struct buffer *out, const struct launch_span *span)
     buffer_printf(out, "  launch %" PRIu64, span->first);
     if (span->first_name) {
         buffer_puts(out, ": ");
-        list_kernel(out, span->first_name);
+        describe_kernel(out, span->first_name);
     }
     if (span->last > span->first) {
         buffer_printf(out, ", or a later one of its stream up to launch %" PRIu64 ": ", span->last);
-        list_kernel(out, span->last_name);
+        describe_kernel(out, span->last_name);
     }
     buffer_putc(out, '\n');
 }

@@ -1,5 +1,5 @@
 add_library(cupatch_traces STATIC
-  call_tree.c function_notes.c inputs.c owning_map.c place_names.c playback.c selection.c short_name.c
+  call_tree.c function_notes.c inputs.c owning_map.c place_names.c playback.c selection.c
   diff/counts.c diff/coverage.c diff/diff.c diff/digest.c diff/divergence.c diff/pairing.c diff/provenance.c
   diff/traced_run.c
   export/call_texts.c export/chrome.c export/dropped_starts.c export/export.c export/perfetto.c

@@ -185,11 +185,3 @@ void describe_call(struct buffer *out, const struct trace_call *call)
     if (call->outcome == TRACE_IN_PROGRESS)
         buffer_puts(out, " <in progress>");
 }
-
-void describe_kernel(struct buffer *out, const char *mangled)
-{
-    struct buffer name = {0};
-    demangle(&name, mangled);
-    text_escape(out, buffer_text(&name));
-    buffer_free(&name);
-}

@@ -77,12 +77,6 @@ void describe_process(struct buffer *out, const struct trace_facts *facts);
 /* Appends a call as the log has it, and says so if it has not ended. */
 void describe_call(struct buffer *out, const struct trace_call *call);
 
-/* Appends a kernel's name, demangled and escaped. */
-void describe_kernel(struct buffer *out, const char *mangled);
-
-/* short_name.c: the same without what a reader needs least, where the name is long. */
-void describe_kernel_briefly(struct buffer *out, const char *mangled);
-
 /* place_names.c: places in the source, as reports and exports write them. */
 
 /* What stands where there is no stack. */

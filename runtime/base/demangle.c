@@ -15,3 +15,11 @@ void demangle(struct buffer *out, const char *name)
     buffer_puts(out, text ? text : name);
     free(text);
 }
+
+void describe_kernel(struct buffer *out, const char *mangled)
+{
+    struct buffer name = {0};
+    demangle(&name, mangled);
+    text_escape(out, buffer_text(&name));
+    buffer_free(&name);
+}

@@ -1,6 +1,6 @@
 /*
  * The wrapper's line is that of the kernel's definition, so only its name shows that nvcc made it.
- * It calls a stub named __device_stub_ and the kernel's symbol. Even a stub that was put in line
+ * It calls a stub named __device_stub_ and the kernel's symbol. Even a stub that was inlined
  * leaves that name among the symbols, as part of the name of its static variable.
  */
 #include <sys/mman.h>

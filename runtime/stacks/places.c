@@ -225,7 +225,7 @@ static void add_native_places(struct known_frame *frame, struct known_object *ob
         const struct place *place = line.function ? named_place(object, line) : NULL;
         add_place(frame, place);
         object->gave_line = true;
-        /* Split debug information has a header's line, but not the function that was put in line
+        /* Split debug information has a header's line, but not the function that was inlined
          * from there. The symbol's function is then a place of its own. */
         is_named = place && (each->function || place->is_users || !object->is_users);
     }

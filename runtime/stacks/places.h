@@ -23,7 +23,7 @@ struct place {
 /* What stands where a stack has no line of the user's. */
 extern const struct place no_users_place;
 
-/* The innermost first. A native frame is several places where functions were put in line. */
+/* The innermost first. A native frame is several places where functions were inlined. */
 struct places {
     size_t count;
     const struct place *const *items;

@@ -60,6 +60,7 @@ def test_memory_by_line_is_that_of_tensors_and_backward_has_its_callers_line(tmp
     memory = report["memory"]["0"]
     assert (memory["peak_block_bytes"], memory["unfreed_block_bytes"]) == (HELD, HELD)
     assert "Memory by line counts PyTorch's tensors" in result.stderr
+    assert "Memory by line" not in cupatch("report", trace, "--by", "kernel").stdout
 
     failure = [line.split(", from ")[0] for line in messages(result)[:4]]
     assert failure == [

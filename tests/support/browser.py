@@ -1,6 +1,5 @@
 """Headless Chromium, driven through a pair of pipes. It can reach no host."""
 
-import base64
 import contextlib
 import json
 import os
@@ -93,7 +92,3 @@ class Browser:
     def each(self, selector: str, expression: str = "it.textContent") -> Any:
         elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.evaluate(f"{elements}.map(it => {expression})")
-
-    def screenshot(self, file: Path) -> None:
-        answer = self.ask("Page.captureScreenshot", captureBeyondViewport=True)
-        file.write_bytes(base64.b64decode(answer["data"]))

@@ -4,6 +4,8 @@
 
 #include "cubin/device_image.h"
 
+#include "base/demangle.h"
+
 /* The driver may make the heap larger than a small limit. */
 #define LEAST_HEAP ((size_t)8 << 20)
 
@@ -136,7 +138,7 @@ void heap_end_search(const struct replay *replay, bool launched)
     struct buffer name = {0};
     if (!user || said)
         return;
-    list_kernel(&name, user);
+    describe_kernel(&name, user);
     if (found && launched) {
         extract_add_gap(replay, "the launch leaves pointers into the device heap, which differ "
                                 "from run to run");

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/demangle.h"
+
 struct hashed_memory {
     struct given_memory given;
     uint64_t before, after;
@@ -38,8 +40,8 @@ static bool are_namesakes(const struct probed_launch *one, const struct probed_l
     if (strcmp(one->name, other->name) == 0)
         return true;
     struct buffer names[2] = {{0}};
-    list_kernel(&names[0], one->name);
-    list_kernel(&names[1], other->name);
+    describe_kernel(&names[0], one->name);
+    describe_kernel(&names[1], other->name);
     bool are_equal = strcmp(buffer_text(&names[0]), buffer_text(&names[1])) == 0;
     buffer_free(&names[0]);
     buffer_free(&names[1]);

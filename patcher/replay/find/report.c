@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/demangle.h"
 #include "base/text.h"
 #include "stacks/places.h"
 
@@ -10,7 +11,7 @@ static void put_launch(struct buffer *out, const struct probed_launch *launch)
 {
     if (launch->name) {
         buffer_printf(out, "launch %" PRIu64 ": ", launch->number);
-        list_kernel(out, launch->name);
+        describe_kernel_briefly(out, launch->name);
     } else {
         buffer_printf(out, "a graph that cannot be opened, with launches %" PRIu64 " to %" PRIu64,
                       launch->number, launch->number + launch->count - 1);
@@ -22,7 +23,7 @@ static void put_memory(struct buffer *out, const struct given_memory *memory)
 {
     if (memory->variable) {
         buffer_puts(out, "the variable ");
-        list_kernel(out, memory->variable);
+        describe_kernel(out, memory->variable);
         return;
     }
     buffer_puts(out, memory->is_block ? "a block of " : "");

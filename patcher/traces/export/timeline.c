@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/demangle.h"
 #include "base/text.h"
 #include "traces/mix.h"
 #include "traces/playback.h"

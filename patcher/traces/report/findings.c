@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/demangle.h"
 #include "base/text.h"
 
 /* Fewer than this in the steady state are no habit of the program's loop. */

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "base/demangle.h"
+
 #define MAX_BOXES 1200
 #define NARROWEST 1000 /* a box has at least this part of the whole */
 #define ROW_HEIGHT 19

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/demangle.h"
 #include "base/text.h"
 
 #define MAX_OPEN_CALLS 64 /* in JSON, for one process */

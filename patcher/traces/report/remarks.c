@@ -48,8 +48,8 @@ void notes_list(struct lines *notes, const struct report_job *job)
         lines_add(notes,
                   "Events time a graph as a whole; CUPATCH_GPU_TIME=exact times its kernels.");
     if (job->working > 0 && !job->has_gpu_times)
-        lines_add(notes, "The trace has no GPU times. They take CUPATCH_GPU_TIME, and work that "
-                         "ends before its process does.");
+        lines_add(notes, "The trace has no GPU times: CUPATCH_GPU_TIME was off, or a fault or the "
+                         "end of the process came before they were collected.");
     if (job->has_gpu_times && job->untimed > 0)
         lines_add(notes,
                   "GPU times are missing for %zu of the %zu processes that sent work, so the mean "
@@ -61,7 +61,8 @@ void notes_list(struct lines *notes, const struct report_job *job)
     if (job->has_gpu_times && job->options->selection.filter)
         lines_add(notes, "--filter keeps GPU work by the driver call that sent it, as in "
                          "cu*Launch*, and cannot tell idle time.");
-    memory_lines_note(notes, job);
+    if (job->options->view == REPORT_OVERVIEW || job->options->view == REPORT_BY_LINE)
+        memory_lines_note(notes, job);
     if (job->last_rank_start > job->first_rank_end)
         lines_add(notes,
                   "One rank ended before another began, so these traces may be of several jobs.");

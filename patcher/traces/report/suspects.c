@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 
+#include "base/demangle.h"
 #include "base/text.h"
 #include "traces/mix.h"
 #include "traces/report/stream_order.h"

@@ -139,8 +139,8 @@ static void print_one_table(struct report_text *text, size_t rows)
     else if (text->out->size == title_end)
         buffer_printf(text->out, "\nThere is no %s.\n", views[view].row);
     else if (view == REPORT_BY_LINE && lines_need_debug_info(text->job))
-        buffer_puts(text->out, "\nBuild with -g to get lines. Without it, your code that was put "
-                               "in line in a library's template is missed.\n");
+        buffer_puts(text->out, "\nBuild with -g to get lines. Without it, your code that was "
+                               "inlined into a library's template is missed.\n");
     else if (view == REPORT_BY_CALL)
         buffer_puts(text->out, "\nCalls inside other calls, and calls that were only counted, are "
                                "in \"all calls\" alone.\n");

@@ -391,7 +391,7 @@ decode(struct trace_cursor *cursor, const struct trace_record *head, unsigned ki
 bool trace_cursor_advance(struct trace_cursor *cursor)
 {
     for (const struct trace_record *head = NULL; (head = next_record(cursor, &cursor->position));) {
-        /* Most records are whole calls. With the kind a constant, their decoder is put in line. */
+        /* Most records are whole calls. With the kind a constant, their decoder is inlined. */
         enum decoding decoding = head->kind == TRACE_RECORD_CALL
                                    ? decode(cursor, head, TRACE_RECORD_CALL)
                                : head->kind < TRACE_RECORD_KINDS ? decode(cursor, head, head->kind)

@@ -78,7 +78,6 @@ static void append_member(struct buffer *out, const char *const *columns, struct
 static void append_line(struct buffer *out, enum section section, struct tally *tally, bool first)
 {
     const char *const *columns = sections[section].columns;
-    struct buffer name = {0};
     if (first) {
         buffer_putc(out, '\n');
         for (size_t i = 0; i < TALLY_COLUMNS && columns[i]; i++)
@@ -89,11 +88,9 @@ static void append_line(struct buffer *out, enum section section, struct tally *
         buffer_puts(out, "    ");
         append_digits(out, &tally->cells[i]);
     }
-    demangle(&name, tally->name);
     buffer_puts(out, "  ");
-    text_escape(out, buffer_text(&name));
+    describe_kernel(out, tally->name);
     buffer_putc(out, '\n');
-    buffer_free(&name);
 }
 
 void sheet_text_row(struct buffer *out, bool as_json, enum section section, struct tally *tally,

@@ -2,11 +2,11 @@
  * A kernel's name for a table. C++ libraries give theirs thousands of characters, of which the
  * template arguments tell them apart. So the return type, parameters, namespaces and lambdas go.
  */
-#include "traces/internal.h"
+#include "base/demangle.h"
 
 #include <string.h>
+#include <sys/param.h>
 
-#include "base/demangle.h"
 #include "base/text.h"
 
 #define SHORT_ENOUGH 48
