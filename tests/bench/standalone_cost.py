@@ -1,25 +1,26 @@
-"""What --standalone adds to a stripped nvcc program: to its size, and from start to exit."""
+"""What --standalone adds to a program with a static cudart: in size, and from start to exit."""
 
 import os
 import statistics
 import tempfile
 import time
 
-from support import patch, stripped
-from support.rewriting import cudart_program
+from support import compile_c, patch, stripped
+from support.rewriting import WORK, cudart_flags
 
 STARTS = 500
+# It makes no CUDA call, since starting a real driver would hide all else.
+MAIN = "int work(void); int main(int argc, char **argv) { return argc > 1 && work(); }"
 
 
 def start_milliseconds(program):
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     start = time.perf_counter()
-    os.waitpid(os.posix_spawn(program, [program], {}, file_actions=quiet), 0)
+    os.waitpid(os.posix_spawn(program, [program], {}), 0)
     return (time.perf_counter() - start) * 1000
 
 
 def main():
-    plain = stripped(cudart_program())
+    plain = stripped(compile_c([WORK, MAIN], *cudart_flags()))
     with tempfile.TemporaryDirectory() as folder:
         files = {
             "with a folder": patch(plain, folder),
