@@ -5,6 +5,14 @@
 
 _Static_assert(sizeof(struct work) <= sizeof(((struct call_memo *)0)->words), "");
 
+/* It is mostly the first. A branch on that lets the lookup start before the tables have been read,
+ * and a swapped launch must wait for that lookup. */
+static inline const void **kernel_argument(const struct cupatch_call *call)
+{
+    unsigned at = parameter_with(call->function, ROLE_KERNEL);
+    return at == 0 ? (void *)((struct frame *)call->frame)->integers : cupatch_argument(call, at);
+}
+
 __attribute__((always_inline)) static inline void
 decode(struct work *work, const struct cupatch_call *call, enum cupatch_work_kind kind)
 {
@@ -13,8 +21,7 @@ decode(struct work *work, const struct cupatch_call *call, enum cupatch_work_kin
     work->call = call;
     work->kind = kind;
     work->open_count = 0;
-    work->handle_argument =
-        is_launch ? cupatch_argument(call, parameter_with(function, ROLE_KERNEL)) : NULL;
+    work->handle_argument = is_launch ? kernel_argument(call) : NULL;
     work->handle = is_launch ? *work->handle_argument : NULL;
     work->stream = is_launch && !has_role(function, ROLE_STREAM) ? launch_configured_stream(call)
                                                                  : stream_argument(call);
