@@ -62,8 +62,8 @@ static bool unpack_library(const struct host *host, int fd, uint8_t *buffer)
             || !host_write(host, fd, block, size))
             return false;
         in += packed;
-        for (size_t i = 0; i < PACKED_HISTORY; i += sizeof(uint64_t))
-            __builtin_memcpy(buffer + i, buffer + PACKED_BLOCK + i, sizeof(uint64_t));
+        for (size_t i = 0; i < PACKED_HISTORY; i += UNPACK_SLACK)
+            __builtin_memcpy(buffer + i, buffer + PACKED_BLOCK + i, UNPACK_SLACK);
     }
     return true;
 }

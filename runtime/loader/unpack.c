@@ -7,7 +7,9 @@
 
 static size_t read_length(const uint8_t **in, const uint8_t *end, size_t length)
 {
-    for (unsigned byte = length == MORE ? UINT8_MAX : 0; byte == UINT8_MAX && *in < end;)
+    if (__builtin_expect(length != MORE, true))
+        return length;
+    for (unsigned byte = UINT8_MAX; byte == UINT8_MAX && *in < end;)
         length += byte = *(*in)++;
     return length;
 }
@@ -30,6 +32,11 @@ static void copy_bytes(uint8_t *to, const uint8_t *from, size_t size)
 /* A match that is longer than its distance repeats itself, so an earlier repeat serves as well. */
 static void copy_match(uint8_t *to, size_t distance, size_t size)
 {
+    if (__builtin_expect(distance >= STEP && size <= UNPACK_SLACK, true)) {
+        __builtin_memcpy(to, to - distance, STEP);
+        __builtin_memcpy(to + STEP, to + STEP - distance, STEP);
+        return;
+    }
     size_t done = 0;
     if (distance < STEP) {
         done = size < STEP ? size : STEP;

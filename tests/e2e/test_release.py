@@ -318,7 +318,9 @@ def test_an_old_loader_starts_standalone_files(prefix, machine, version, tmp_pat
     source = "__attribute__((constructor)) static void start(void) { cuInit(0); }"
     needed = build(HEADERS + source, *SHARED, old_driver(machine), name="needed.so")
     body = 'printf("%s %s\\n", getenv("WORD"), program_invocation_short_name);'
-    app = build(program(body), "-Wl,--no-as-needed", needed, "-Wl,--as-needed")
+    app = build(
+        program(body), "-Wl,--no-as-needed", needed, "-Wl,--as-needed,--allow-shlib-undefined"
+    )
     opener = build(program("return !dlopen(argv[1], RTLD_LAZY);"))
     for file in (app, needed):
         words = ("--standalone", "--hook", old_hook(version, machine))

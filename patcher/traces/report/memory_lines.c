@@ -134,7 +134,8 @@ void memory_lines_finish(struct profile_pass *pass)
 void memory_lines_note(struct lines *notes, const struct report_job *job)
 {
     const struct profile *profile = &job->profile;
-    if (!job->has_stacks)
+    enum report_view view = job->options->view;
+    if (!job->has_stacks || (view != REPORT_OVERVIEW && view != REPORT_BY_LINE))
         return;
     if (profile->has_blocks)
         lines_add(notes, "Memory by line counts %s, in place of the %s that hold them.",

@@ -61,8 +61,7 @@ void notes_list(struct lines *notes, const struct report_job *job)
     if (job->has_gpu_times && job->options->selection.filter)
         lines_add(notes, "--filter keeps GPU work by the driver call that sent it, as in "
                          "cu*Launch*, and cannot tell idle time.");
-    if (job->options->view == REPORT_OVERVIEW || job->options->view == REPORT_BY_LINE)
-        memory_lines_note(notes, job);
+    memory_lines_note(notes, job);
     if (job->last_rank_start > job->first_rank_end)
         lines_add(notes,
                   "One rank ended before another began, so these traces may be of several jobs.");
