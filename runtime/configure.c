@@ -196,7 +196,7 @@ static void start_model(void)
         {"siglongjmp", leave_siglongjmp},
         {"__longjmp_chk", leave_longjmp_chk},
         {"exit", leave_exit},
-        {NULL},
+        {0},
     };
     static bool started;
     hooks_name_stubs(kernel_stub);

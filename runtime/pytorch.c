@@ -59,7 +59,7 @@ void pytorch_follow(void)
         {RUN_BACKWARD, run_backward},
         {TAKE_GIL, take_gil},
         {START_WORKER, start_worker},
-        {NULL},
+        {0},
     };
     static atomic_bool follows;
     if (!atomic_exchange(&follows, true))

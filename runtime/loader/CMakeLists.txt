@@ -4,7 +4,7 @@ add_library(cupatch_loader MODULE host.c loader.c unpack.c ../attach/dso_symbols
 target_include_directories(cupatch_loader PRIVATE .. ../include)
 target_compile_options(cupatch_loader PRIVATE
   -Wall -Wextra -Werror -O2 -ffreestanding -fno-stack-protector -fno-jump-tables -ffunction-sections
-  -fno-asynchronous-unwind-tables -fno-omit-frame-pointer -U_FORTIFY_SOURCE
+  -fno-asynchronous-unwind-tables -fno-omit-frame-pointer -fno-lto -U_FORTIFY_SOURCE
   ${CUPATCH_LOADER_OPTIONS})
 target_link_options(cupatch_loader PRIVATE
   -nostdlib LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/loader.ld,--gc-sections,-z,defs,-Bsymbolic)

@@ -9,6 +9,7 @@ SECTIONS
         *(.text .text.* .rodata .rodata.*)
     } = 0
     . = ALIGN(CONSTANT(MAXPAGESIZE));
-    .writable : { *(.data .data.* .bss .bss.* .rela.*) }
-    ASSERT(SIZEOF(.writable) == 0, "the loader can have no variables and no relocations")
+    .data : { *(.data .data.* .bss .bss.*) }
+    .rela.dyn : { *(.rela.*) }
+    ASSERT(SIZEOF(.data) + SIZEOF(.rela.dyn) == 0, "the loader can have no variable or relocation")
 }
