@@ -19,7 +19,7 @@ BLAMED_LINE = r"^(?:cupatch: |equal inputs|the first NaN).*from \S*?(\w+\.(?:cu|
 def test_each_command_does_what_the_page_shows(page, tmp_path):
     if "python" in "".join(code_blocks(page, "console")):
         require_package("torch")
-    folders = (CUPATCH.parent, Path(sys.executable).parent, toolkit() / "bin", os.environ["PATH"])
+    folders = (Path(sys.executable).parent, CUPATCH.parent, toolkit() / "bin", os.environ["PATH"])
     for shown, printed in follow(page, tmp_path, {"PATH": os.pathsep.join(map(str, folders))}):
         blamed = re.findall(BLAMED_LINE, printed, re.MULTILINE)
         assert set(re.findall(BLAMED_LINE, shown, re.MULTILINE)) <= set(blamed), printed
