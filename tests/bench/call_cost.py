@@ -1,9 +1,7 @@
 """What interception adds to a call, to start-up and to memory; on a GPU, beside CUPTI."""
 
-import os
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 from support import (
@@ -18,6 +16,7 @@ from support import (
     toolkit,
 )
 from support.cupti import cupti_library
+from support.turns import start_milliseconds
 
 ROUNDS = 3
 PASSES = 8
@@ -100,12 +99,6 @@ def print_calls(plain: Path, patched: Path) -> None:
     for row in sorted(rows):
         added = "".join(f"{times[row] - base[row]:8.1f}" for times in best.values())
         print(f"{row[0]:20}{row[1]:8}{base[row]:7.1f}{added}", flush=True)
-
-
-def start_milliseconds(program: Path) -> float:
-    start = time.perf_counter()
-    os.waitpid(os.posix_spawn(program, [program], {}), 0)
-    return (time.perf_counter() - start) * 1000
 
 
 def print_idle(plain: Path, patched: Path) -> None:

@@ -1,22 +1,15 @@
 """What --standalone adds to a program with a static cudart: in size, and from start to exit."""
 
-import os
 import statistics
 import tempfile
-import time
 
 from support import compile_c, patch, stripped
 from support.rewriting import WORK, cudart_flags
+from support.turns import start_milliseconds
 
 STARTS = 500
 # It makes no CUDA call, since starting a real driver would hide all else.
 MAIN = "int work(void); int main(int argc, char **argv) { return argc > 1 && work(); }"
-
-
-def start_milliseconds(program):
-    start = time.perf_counter()
-    os.waitpid(os.posix_spawn(program, [program], {}), 0)
-    return (time.perf_counter() - start) * 1000
 
 
 def main():

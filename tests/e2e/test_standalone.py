@@ -41,7 +41,7 @@ from support.rewriting import (
 from support.running import calls_by_process, init_program, messages, run_in
 from support.snippets import HEADERS, driver_program, hook_library, library, program
 from support.stand_in import stand_in_cudart
-from support.standalone import NO_ENVIRONMENT, speaking_hook, standalone
+from support.standalone import NO_ENVIRONMENT, OPEN_AND_REMOVE, speaking_hook, standalone
 from support.target import X86, only_for
 
 CALLS_AS_IT_STARTS = "__attribute__((constructor)) static void start(void) { cuInit(0); }"
@@ -103,12 +103,7 @@ def test_the_manuals_example_is_hooked(tmp_path):
 def test_python_opens_a_library_from_a_folder_that_is_then_removed(tmp_path):
     hook = library("libhook.so", 'const char *cudaGetErrorName(int code) { return "hooked"; }')
     file = standalone(cudart_library(), tmp_path, "--hook", hook)
-    script = """
-import ctypes, shutil, sys, tempfile
-with tempfile.TemporaryDirectory() as folder:
-    library = ctypes.CDLL(shutil.copy(sys.argv[1], folder))
-library.work()
-"""
+    script = OPEN_AND_REMOVE + "library.work()\n"
     result = run(sys.executable, "-c", script, file, env=NO_ENVIRONMENT)
     assert (result.stdout, result.stderr) == ("hooked\n", "")
 

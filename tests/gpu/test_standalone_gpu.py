@@ -17,7 +17,7 @@ from support import (
 )
 from support.programs import cuda_program
 from support.rewriting import names_in
-from support.standalone import NO_ENVIRONMENT, standalone
+from support.standalone import NO_ENVIRONMENT, OPEN_AND_REMOVE, standalone
 from support.venvs import make_venv, patch_interpreter
 
 WORK = """
@@ -30,12 +30,7 @@ WORK = """
         return result;
     }
 """
-FROM_A_TEMPORARY_FOLDER = """
-import ctypes, shutil, sys, tempfile
-with tempfile.TemporaryDirectory() as folder:
-    library = ctypes.CDLL(shutil.copy(sys.argv[1], folder))
-print(library.work())
-"""
+FROM_A_TEMPORARY_FOLDER = OPEN_AND_REMOVE + "print(library.work())\n"
 
 
 def logger():

@@ -12,6 +12,13 @@ SPEAKING_HOOK = """
     CUPATCH_HOOK(cuInit, unsigned flags) {{ puts("{word}"); return CUPATCH_NEXT(flags); }}
 """
 
+# Python that opens its first argument as `library`, from a folder that is then removed.
+OPEN_AND_REMOVE = """
+import ctypes, shutil, sys, tempfile
+with tempfile.TemporaryDirectory() as folder:
+    library = ctypes.CDLL(shutil.copy(sys.argv[1], folder))
+"""
+
 
 def speaking_hook(word="hooked", *flags):
     return hook_library(SPEAKING_HOOK.format(word=word), *flags, name=f"lib{word}.so")

@@ -8,6 +8,14 @@ import contextlib
 import os
 import statistics
 import subprocess
+import time
+
+
+def start_milliseconds(program):
+    """From start to exit, for a program that makes no steps."""
+    start = time.perf_counter()
+    os.waitpid(os.posix_spawn(program, [program], {}), 0)
+    return (time.perf_counter() - start) * 1000
 
 
 def _answer(process):
