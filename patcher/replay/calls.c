@@ -29,6 +29,8 @@ struct replayed_call {
     const struct record *record; /* NULL for a launch's attributes */
     struct ARRAY(void *) copies;
     struct ARRAY(struct handle_output) outputs;
+    const struct cupatch_function *function; /* NULL as `record` is */
+    struct ranges awaited;                   /* the recorded words that a stream is to wait for */
 };
 
 static bool refuse(struct replayed_call *call, const struct argument_ref *ref)
@@ -66,6 +68,12 @@ static bool translate_address(struct replayed_call *call, const struct argument_
     uint64_t recorded = ref->output ? 0 : field_number(ref->value);
     uint64_t actual =
         recorded ? memory_locate((struct range){recorded, 1}, RESERVED, call->error) : 0;
+    size_t awaited = call->function ? walk_awaited_size(&call->walk, call->function) : 0;
+    if (awaited && call->replay->search)
+        return error_set(call->error, "a stream waits for a word of memory, which later work may "
+                                      "write, so its launches cannot be run one at a time");
+    if (awaited && !array_push(&call->awaited, {recorded, awaited}))
+        return error_set(call->error, "out of memory");
     field_store(ref->value, actual);
     return actual || !recorded;
 }
@@ -186,6 +194,7 @@ static void call_free(struct replayed_call *call)
         free(*copy);
     array_free(&call->copies);
     array_free(&call->outputs);
+    array_free(&call->awaited);
 }
 
 bool attributes_translate(struct replay *replay, CUlaunchAttribute *attributes, size_t count)
@@ -279,8 +288,9 @@ static bool call_until_same(struct replayed_call *call, const struct cupatch_fun
                      function->name);
 }
 
-static bool make_call(struct replayed_call *call, const struct cupatch_function *function)
+static bool make_call(struct replayed_call *call)
 {
+    const struct cupatch_function *function = call->function;
     enum meaning meaning = meaning_of(function);
     struct record_call words = call->record->call;
     uint64_t *arguments = words.arguments;
@@ -346,17 +356,16 @@ static bool take_turn(struct replay *replay, const struct cupatch_function *func
 }
 
 /* Tells order.c what the call has sent, or waited for. */
-static bool note_order(struct replay *replay, const struct cupatch_function *function,
-                       const uint64_t *arguments)
+static bool note_order(const struct replayed_call *call, const uint64_t *arguments)
 {
+    struct replay *replay = call->replay;
+    const struct cupatch_function *function = call->function;
     enum meaning meaning = meaning_of(function);
     unsigned index = parameter_with(function, ROLE_STREAM);
     uint64_t stream = stream_among(function, arguments);
     uint64_t event = event_among(function, arguments);
     bool of_event = has_trait(function, TRAIT_OF_EVENT);
-    if (meaning == MEANING_WAITS_FOR_VALUE
-        && !host_visible_note_gate(
-            replay, (struct range){arguments[1], function->parameters[2].type->size}))
+    if (!host_visible_note_gate(replay, &call->awaited))
         return false;
     replay->next_gate = 0;
     if (meaning == MEANING_DESTROYS_STREAM)
@@ -368,7 +377,8 @@ static bool note_order(struct replay *replay, const struct cupatch_function *fun
     else if (event && index != NO_PARAMETER && !is_captured(replay, stream))
         return (of_event ? order_record_event : order_follow_event)(replay, event, stream);
     else if (accesses_memory(function) && !is_captured(replay, stream))
-        return order_add_work(replay, stream, 0)
+        return (call->awaited.count ? order_add_hold(replay, stream)
+                                    : order_add_work(replay, stream, 0))
             && (meaning == MEANING_WAITS_FOR_VALUE || host_visible_after_work(replay));
     return true;
 }
@@ -383,13 +393,17 @@ bool play_call(struct replay *replay, const struct record *record)
         || !has_trait(function, meaning == MEANING_WAITS ? TRAIT_OF_EVENT : TRAIT_REPLAYED))
         return error_set(replay->error, "%s cannot be replayed; use a newer cupatch", symbol);
 
-    struct replayed_call call = {
-        {translate, .context = &call}, replay, replay->error, .record = record};
-    bool made = take_turn(replay, function, arguments) && make_call(&call, function);
-    call_free(&call);
+    struct replayed_call call = {{translate, .context = &call},
+                                 replay,
+                                 replay->error,
+                                 .record = record,
+                                 .function = function};
+    bool made = take_turn(replay, function, arguments) && make_call(&call);
     replay->context->captures +=
         (meaning == MEANING_BEGINS_CAPTURE) - (meaning == MEANING_ENDS_CAPTURE);
     if (made && meaning == MEANING_UNMAPS)
         memory_unmapped((struct range){arguments[0], arguments[1]});
-    return made && note_order(replay, function, arguments);
+    made = made && note_order(&call, arguments);
+    call_free(&call);
+    return made;
 }

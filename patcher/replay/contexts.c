@@ -80,6 +80,7 @@ void context_destroy(struct replay *replay, struct replay_context *context)
     LIST_REMOVE(context, link);
     replay->context = NULL;
     map_free(&context->free_events);
+    array_free(&context->timers);
     free(context->prober);
     ARRAY_EACH (buffer, &context->staging)
         free(*buffer);

@@ -74,8 +74,9 @@ bool play_graph_launch(struct replay *replay, const struct record *record)
     uint64_t before = replay->outcome->history.launches;
     bool is_extracted = replay->extracted_launch > before
                      && replay->extracted_launch <= before + launches_in(record);
-    bool is_opened =
-        launch->flags & RECORD_UNBUILT || is_extracted || replay->timed || replay->search;
+    bool may_stick = launch->flags & RECORD_HAS_EVENTS && order_may_be_held();
+    bool is_opened = launch->flags & RECORD_UNBUILT || is_extracted || replay->search
+                  || (replay->timed && !may_stick);
     if (!(launch->flags & RECORD_LISTED) && is_extracted)
         return error_set(replay->error, "that launch is part of a graph whose nodes the recording "
                                         "does not list; choose one that is not");

@@ -19,8 +19,8 @@ struct host_visible_range {
 
 /* The words that streams wait for. Each is written when the recorded stream had passed it, and so
  * after what the work behind it reads. */
-static struct map gates;       /* how many streams wait for each */
-static struct map gate_ranges; /* by the gates' numbers */
+static struct map gates;      /* how many streams wait for each */
+static struct map gate_words; /* sorted ranges, by the gates' numbers */
 static struct ARRAY(struct gate_word {
     struct host_visible_range *range;
     size_t index;
@@ -64,11 +64,17 @@ bool play_host_visible(struct replay *replay, const struct record *record)
         || error_set(replay->error, "out of memory");
 }
 
+static void words_free(void *words)
+{
+    array_free((struct ranges *)words);
+    free(words);
+}
+
 void host_visible_clear(struct replay *replay)
 {
     map_clear(&replay->host_visible, range_free);
     map_free(&gates);
-    map_clear(&gate_ranges, free);
+    map_clear(&gate_words, words_free);
     array_free(&opening);
 }
 
@@ -221,38 +227,45 @@ static bool take_change(struct replay *replay, struct host_visible_range *each,
     return write_words(replay, each, first, end);
 }
 
-static void count_gate(struct range word, intptr_t more)
+static void count_gate(const struct ranges *words, intptr_t more)
 {
-    for (uint64_t at = word.address; at - word.address < word.size; at += WORD)
-        map_put(&gates, at, (void *)((intptr_t)map_get(&gates, at) + more));
+    ARRAY_EACH (word, words) {
+        for (uint64_t at = word->address; at - word->address < word->size; at += WORD)
+            map_put(&gates, at, (void *)((intptr_t)map_get(&gates, at) + more));
+    }
 }
 
-bool host_visible_note_gate(struct replay *replay, struct range word)
+bool host_visible_note_gate(struct replay *replay, const struct ranges *words)
 {
     uint64_t id = replay->next_gate;
-    struct range *kept = id ? map_at(&gate_ranges, id, sizeof *kept, replay->error) : NULL;
-    if (kept)
-        count_gate(*kept = word, 1);
-    return kept || !id;
+    struct ranges *kept = id ? map_at(&gate_words, id, sizeof *kept, replay->error) : NULL;
+    if (!kept)
+        return !id;
+    ARRAY_EACH (word, words)
+        array_push(kept, *word);
+    ranges_merge(kept);
+    count_gate(kept, 1);
+    return !kept->failed || error_set(replay->error, "out of memory");
 }
 
 bool host_visible_open_gate(struct replay *replay, uint64_t id)
 {
-    struct range *gate = map_get(&gate_ranges, id);
+    struct ranges *gate = map_get(&gate_words, id);
     for (size_t i = opening.count; i-- > 0;) {
         struct gate_word word = opening.items[i];
         uint64_t address = word.range->range.address - word.range->lead + word.index * WORD;
-        if (id && (!gate || address - gate->address >= gate->size))
+        if (id && !(gate && range_find(gate, address)))
             continue;
         word.range->replayed[word.index] = word.range->recorded[word.index];
         opening.items[i] = opening.items[--opening.count];
         if (!write_words(replay, word.range, word.index, word.index + 1))
             return false;
     }
-    if (gate)
-        count_gate(*gate, -1);
-    free(gate);
-    return !gate || map_put(&gate_ranges, id, NULL);
+    if (!gate)
+        return true;
+    count_gate(gate, -1);
+    words_free(gate);
+    return map_put(&gate_words, id, NULL);
 }
 
 bool play_host_change(struct replay *replay, const struct record *record)

@@ -219,11 +219,6 @@ static bool take(struct recording_index *index, const struct record *record)
         index->has_built_lists |=
             (record->graph_launch.flags & (RECORD_LISTED | RECORD_UNBUILT)) == RECORD_LISTED;
         return true;
-    case RECORD_CALL: {
-        const struct cupatch_function *function = index_function(index, record);
-        index->waits_for_words |= function && meaning_of(function) == MEANING_WAITS_FOR_VALUE;
-        return true;
-    }
     case RECORD_NODE:
         return check_node(index, record);
     case RECORD_BLOCK:

@@ -34,7 +34,6 @@ struct recording_index {
     bool has_host_changes;
     bool has_built_lists; /* a graph that can be launched whole or node by node */
     bool is_window;
-    bool waits_for_words; /* a stream does */
     struct record_device device;
     char device_name[256];
     uint64_t launches, readbacks, fault;

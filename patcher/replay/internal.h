@@ -15,7 +15,6 @@
 /* The state of a replay. */
 
 #define RECENT_LAUNCHES 5
-#define MAX_TIMERS 256
 
 /* The launches so far, and the names of the last few, by number modulo RECENT_LAUNCHES. */
 struct launch_history {
@@ -74,8 +73,9 @@ struct replay_outcome {
     uint64_t checked_launches; /* the most that came before a readback */
     struct unchecked_writes unchecked;
     uint64_t fault;
-    bool was_stopped;  /* by a gap, after which no other replay can follow */
-    uint64_t stuck_ns; /* how long it waited for work that did not end; else 0 */
+    uint64_t awaited_launch; /* the last that was waited for, to see whether it faults */
+    bool was_stopped;        /* by a gap, after which no other replay can follow */
+    uint64_t stuck_ns;       /* how long it waited for work that did not end; else 0 */
     struct launch_spans unfinished;
     bool replacing;          /* --kernel was given */
     uint64_t first_replaced; /* the first launch that may have run one of its kernels */
@@ -89,9 +89,15 @@ struct staging_buffer {
     struct replay_context *context;
     void *bytes;
     size_t size;
-    void *copied;  /* an event */
-    uint64_t sent; /* the number of the last copy; 0 if that has ended */
-    bool held;     /* by a readback */
+    void *copied; /* an event */
+    bool is_busy; /* its last copy may not have ended */
+    bool held;    /* by a readback */
+};
+
+/* The events around a launch. */
+struct launch_timer {
+    void *start, *end;
+    struct kernel_time *row;
 };
 
 /* Stands for a recorded context. What it holds ends with it. */
@@ -104,11 +110,8 @@ struct replay_context {
     int captures;     /* streams that have begun a capture and not ended it */
     struct map free_events; /* each stream's event after its last cuMemFreeAsync */
     struct ARRAY(struct staging_buffer *) staging;
-    struct launch_timer {
-        void *start, *end;
-        struct kernel_time *row;
-    } timers[MAX_TIMERS];
-    size_t timers_used;
+    struct ARRAY(struct launch_timer) timers;
+    size_t timers_used;    /* the rest keep their events for later launches */
     struct prober *prober; /* of --find; it is freed with the context */
 };
 
@@ -302,7 +305,7 @@ void memory_list(struct ranges *ranges);
  * the actual address. */
 bool bounds_locate(const struct copy *copy, struct copy_end *end, struct error *error);
 
-/* These take recorded addresses. A call that is no memset passes. */
+/* Takes a recorded address. */
 bool bounds_check_memset(struct copy fill, struct error *error);
 
 /* modules.c: the recording's images, with their kernels and variables. */
@@ -441,10 +444,10 @@ bool host_node_is_held(void);
 record_handler play_host_visible, play_host_hidden, play_host_write, play_host_change,
     play_host_check;
 
-/* For a word that a stream waits for. It is a gate if a GATE record came before. */
-bool host_visible_note_gate(struct replay *replay, struct range word);
+/* For the words that one call has a stream wait for. It is a gate if a GATE record came before. */
+bool host_visible_note_gate(struct replay *replay, const struct ranges *words);
 
-/* Makes the host's writes to that gate's word; with 0, to that of each. */
+/* Makes the host's writes to that gate's words; with 0, to those of each. */
 bool host_visible_open_gate(struct replay *replay, uint64_t id);
 
 /* After any work that may write such memory. */

@@ -16,7 +16,18 @@ static bool launch_begins(struct replay *replay, const struct record *record,
         && find_before_launch(replay, record, kernel, parameters) && timer_start(replay, stream);
 }
 
-/* Where a fault is expected, each launch is waited for, to learn which one it is. */
+/* Where a fault is expected, each launch that can end is waited for, to learn which one it is. */
+static bool await_fault(struct replay *replay, const struct record *record, void *stream)
+{
+    bool awaits_host =
+        record->type == RECORD_GRAPH_LAUNCH && record->graph_launch.flags & RECORD_IN_STEP;
+    if (!replay->index->fault || awaits_host || order_may_be_held())
+        return true;
+    replay->outcome->awaited_launch = replay->outcome->history.launches;
+    watchdog_expect(replay, RECORD_WAIT);
+    return must(replay->error, cuStreamSynchronize, stream);
+}
+
 static bool launch_ends(struct replay *replay, const struct record *record,
                         const struct replayed_kernel *kernel, void *stream)
 {
@@ -27,10 +38,8 @@ static bool launch_ends(struct replay *replay, const struct record *record,
             kernel ? kernel->name : index_name(replay->index, names[i]);
     if (!outcome->first_replaced && (kernel ? kernel->replaced : outcome->replaced))
         outcome->first_replaced = outcome->history.launches;
-    bool awaits_host = !kernel && record->graph_launch.flags & RECORD_IN_STEP;
     return timer_stop(replay, kernel, stream) && find_after_launch(replay)
-        && (!replay->index->fault || awaits_host
-            || must(replay->error, cuStreamSynchronize, stream))
+        && await_fault(replay, record, stream)
         && order_add_work(replay, kernel ? record->launch.stream : record->graph_launch.stream,
                           launches_in(record))
         && host_visible_after_work(replay);

@@ -131,6 +131,24 @@ bool order_add_work(struct replay *replay, uint64_t stream, uint64_t launches)
     return true;
 }
 
+bool order_add_hold(struct replay *replay, uint64_t stream)
+{
+    if (!order_add_work(replay, stream, 0))
+        return false;
+    order.last_queue->last_hold = order.sent;
+    return true;
+}
+
+bool order_may_be_held(void)
+{
+    const struct stream_queue *queue = NULL;
+    LIST_FOREACH (queue, &order.active, link) {
+        if (queue->last_hold > queue->waited)
+            return true;
+    }
+    return false;
+}
+
 bool order_record_event(struct replay *replay, uint64_t event, uint64_t stream)
 {
     struct stream_queue *queue = queue_of(replay, stream);

@@ -10,6 +10,13 @@
 /* After work has been sent that is not captured, and its launches have been counted. */
 bool order_add_work(struct replay *replay, uint64_t stream, uint64_t launches);
 
+/* The same for a stream's wait for a word of memory. */
+bool order_add_hold(struct replay *replay, uint64_t stream);
+
+/* Whether the program had yet to see such a wait end. A later record may be what ends it, so a wait
+ * that the replayer adds may last for ever. */
+bool order_may_be_held(void);
+
 bool order_record_event(struct replay *replay, uint64_t event, uint64_t stream);
 bool order_follow_event(struct replay *replay, uint64_t event, uint64_t stream);
 void order_forget_event(uint64_t event);

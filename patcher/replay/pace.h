@@ -13,7 +13,7 @@ struct stream_queue {
     bool is_legacy, is_blocking;
     struct map follows;
 
-    uint64_t sent, last_kernel;
+    uint64_t sent, last_kernel, last_hold;
     uint64_t waited; /* the replayer has waited for this much */
     uint64_t proven; /* and so had the program, when host-visible memory was last checked */
     uint64_t ended;

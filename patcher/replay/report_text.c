@@ -93,7 +93,9 @@ static void put_faults(struct buffer *out, const struct replay_outcome *outcome,
                                                     : "a fault that was not recorded: ");
         buffer_puts(out, result_name(outcome->fault));
         if (outcome->history.launches > 0) {
-            buffer_puts(out, recorded ? ", at " : ", at or before ");
+            buffer_puts(out, outcome->awaited_launch == outcome->history.launches
+                                 ? ", at "
+                                 : ", at or before ");
             put_launch(out, &outcome->history, outcome->history.launches);
         }
         buffer_putc(out, '\n');

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/meaning.h"
 #include "api/table.h"
 #include "api/walk.h"
 #include "base/text.h"
@@ -283,4 +284,13 @@ bool walk_launch_attributes(struct call_walk *walk, void *bytes, size_t count)
     }
     struct argument_ref attributes = {.name = "attrs", .value = {list, NULL}};
     return walk_elements(walk, &attributes, bytes, count);
+}
+
+size_t walk_awaited_size(const struct call_walk *walk, const struct cupatch_function *function)
+{
+    if (meaning_of(function) == MEANING_WAITS_FOR_VALUE)
+        return function->parameters[2].type->size;
+    if (!walk->selection || !text_starts_with(walk->selection, "CU_STREAM_MEM_OP_WAIT_VALUE_"))
+        return 0;
+    return strstr(walk->selection, "64") ? sizeof(uint64_t) : sizeof(uint32_t);
 }

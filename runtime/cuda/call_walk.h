@@ -55,6 +55,9 @@ bool walk_elements(struct call_walk *walk, const struct argument_ref *pointer, v
 /* Walks the attributes of a launch. */
 bool walk_launch_attributes(struct call_walk *walk, void *bytes, size_t count);
 
+/* For a visitor of an address: the size of the word there if a stream is to wait for it, else 0. */
+size_t walk_awaited_size(const struct call_walk *walk, const struct cupatch_function *function);
+
 uint64_t ref_count(const struct argument_ref *pointer);
 size_t ref_element_size(const struct argument_ref *pointer);
 

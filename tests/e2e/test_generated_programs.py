@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import cupatch, patch, run
+from support import patch, run
 from support.generated import Trial, assert_holds, assert_series_holds, generator
 
 pytestmark = pytest.mark.toolkit
@@ -48,14 +48,6 @@ def test_a_program_with_a_rare_order_holds_too(seed, lag, patched, tmp_path):
 def test_programs_hold_one_after_another_in_one_process(lag, patched, tmp_path, capsys):
     assert_series_holds(Trial(100, lag, series=SEEDS, few_contexts=True), patched, tmp_path)
     assert capsys.readouterr().out.count("is tried alone") < SEEDS / 4
-
-
-@pytest.mark.xfail(strict=True, reason="timer_start waits for its timers while a gate is closed")
-def test_a_timed_replay_passes_a_gate_when_its_timers_are_used_up(patched, tmp_path):
-    trial, file = Trial(750, series=25, few_contexts=True), tmp_path / "series.rec"
-    run(patched, *trial.arguments(), env=trial.env() | {"CUPATCH_RECORD": file})
-    replay = ("replay", file, "--repeat", 1, "--timeout", 2)
-    assert "stuck" not in cupatch(*replay, env=trial.env(), status=None).stdout
 
 
 def test_a_seed_gives_one_correct_program_however_work_lags():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from support import compile_c, driver_flags, patch, run
+from support import compile_c, cupatch, driver_flags, patch, run
 from support.objects import objects_program, replay_env
-from support.sharing import ORDERED, SHARED_CASES, WRONG, Stories
+from support.sharing import HELD, ORDERED, SHARED_CASES, WRONG, Stories
 
 pytestmark = pytest.mark.toolkit
 
@@ -75,6 +75,31 @@ def test_a_wait_that_cannot_end_is_reported_with_its_launch(stories):
     stories.names_the_launch_that_never_ends_a_wait()
     text = stories.text(*stories.kernel("add_direct", 1), "--timeout", "0.5", status=1)
     assert "it may be waiting for\n  launch 1: add_direct\n" in text
+
+
+@pytest.mark.parametrize("story", HELD)
+def test_replay_adds_no_wait_for_a_stream_that_later_work_releases(stories, story):
+    stories.never_waits_for_a_held_stream(story)
+
+
+def test_each_launch_is_timed_while_a_stream_is_held(stories):
+    stories.record("held-long")
+    assert stories.replay("--repeat", 1)["kernels"]["add_direct"]["launches"] == 5001
+
+
+def test_a_fault_in_a_held_stream_is_not_put_down_to_one_launch(stories):
+    stories.record("held-fault")
+    assert "ILLEGAL_ADDRESS, at or before launch 2" in stories.text()
+
+
+def test_extract_says_why_it_cannot_stop_beside_a_held_stream(stories):
+    stories.refuses_to_extract_beside_a_held_stream()
+
+
+def test_find_refuses_a_batch_that_waits(stories):
+    stories.record("held-by-batch")
+    done = cupatch("replay", stories.file, "--find", "nan", env=stories.env, status=2)
+    assert "waits for a word of memory" in done.stderr
 
 
 def test_replay_gives_up_with_no_timeout_given(stories):

@@ -4,7 +4,7 @@ import pytest
 
 from support import FIXTURES, compile_cuda, cupatch, patch, require_package, run
 from support.objects import objects_program
-from support.sharing import ORDERED, SHARED_CASES, WRONG, Stories
+from support.sharing import HELD, ORDERED, SHARED_CASES, WRONG, Stories
 from support.venvs import make_venv, patch_interpreter
 
 
@@ -30,6 +30,15 @@ def test_a_kernel_that_writes_shared_memory_otherwise_never_passes(stories, stor
 
 def test_a_wait_that_cannot_end_is_reported_with_its_launch(stories):
     stories.names_the_launch_that_never_ends_a_wait()
+
+
+@pytest.mark.parametrize("story", HELD)
+def test_replay_adds_no_wait_for_a_stream_that_later_work_releases(stories, story):
+    stories.never_waits_for_a_held_stream(story)
+
+
+def test_extract_says_why_it_cannot_stop_beside_a_held_stream(stories):
+    stories.refuses_to_extract_beside_a_held_stream()
 
 
 def test_a_program_that_polls_replays_once_it_is_waited_for(stories):

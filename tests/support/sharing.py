@@ -44,6 +44,13 @@ ORDERED = {
     "host-located": "3",
     "unregistered": "1",
 }
+# A stream waits for a word that the host writes only after it has sent more work.
+HELD = {
+    "held-long": "3f800000 459c4000",
+    "held-fault": "700",
+    "held-graph": "40400000",
+    "held-by-batch": "40000000",
+}
 OTHERS = {"polls": "6 6", "callback": "7", "gate": "3f800000", "never-waits": "0", "pageable": "0"}
 
 # The test driver adds the variable, and a GPU runs the code.
@@ -76,7 +83,7 @@ class Stories:
     def record(self, story, **env):
         """Returns what the recorder said."""
         done = run(self.app, story, env=self.env | env | {"CUPATCH_RECORD": self.file})
-        assert done.stdout.split() == (SHARED | ORDERED | OTHERS)[story].split()
+        assert done.stdout.split() == (SHARED | ORDERED | HELD | OTHERS)[story].split()
         return done.stderr
 
     @property
@@ -112,6 +119,22 @@ class Stories:
         result = self.replay(*self.kernel("add_direct", 1), "--timeout", "2s", status=1)
         assert (result["stuck"]["launch"], result["stuck"]["kernel"]) == (1, "add_direct")
         assert not result["reproduced"]
+
+    def never_waits_for_a_held_stream(self, story):
+        self.record(story)
+        assert self.replay("--timeout", "5s")["reproduced"]
+        assert self.replay("--timeout", "5s", "--repeat", 1)["reproduced"]
+
+    def refuses_to_extract_beside_a_held_stream(self):
+        self.record("held-graph")
+        one = self.folder / "one.rec"
+        extract = ("extract", self.file, "-o", one, "--timeout", "2s", "--launch")
+        for launch in (2, 3):
+            done = cupatch(*extract, launch, env=self.env, status=1)
+            assert "choose a launch before or after that wait" in done.stderr
+            assert list(self.folder.glob("one.rec*")) == []
+        for launch in (1, 4):
+            assert "all equal" in cupatch(*extract, launch, env=self.env).stdout
 
 
 # A story, its kernel, and what a wrong one adds. The last three write nothing at all.

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "replay/order.h"
 
 bool extract_check(const struct replay *given)
 {
@@ -45,6 +46,9 @@ static void keep_what_is_done(const struct replay *replay)
     struct error stuck;
     error_format(&stuck, "its work did not end");
     extract_progress(NULL, 0, 0);
+    if (!replay->extracted && order_may_be_held())
+        message("all earlier work must end first, but a stream waits for a word of memory that may "
+                "be written only later; choose a launch before or after that wait");
     if (replay->extracted && put_in_place(replay, &stuck))
         message("%s was written; check it with cupatch replay", output.path);
     else

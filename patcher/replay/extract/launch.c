@@ -99,8 +99,12 @@ bool extract_before(struct replay *replay, const struct record *record,
                     const struct replayed_kernel *kernel,
                     const struct launch_parameters *parameters)
 {
-    if (!must(replay->error, cuCtxSynchronize) || !add_code(replay, kernel)
-        || !contents_add(replay, parameters) || !textures_add(replay, kernel->module))
+    watchdog_expect(replay, RECORD_WAIT);
+    if (!must(replay->error, cuCtxSynchronize))
+        return false;
+    watchdog_expect(replay, RECORD_LAUNCH);
+    if (!add_code(replay, kernel) || !contents_add(replay, parameters)
+        || !textures_add(replay, kernel->module))
         return false;
     add_launch(replay, record, parameters);
     return heap_follow(replay, record);

@@ -249,9 +249,6 @@ bool search_run(struct find_pass *search, const struct replay *given,
     struct replay replay = *given;
     replay.search = search;
     outcome->repeats++;
-    if (given->index->waits_for_words)
-        return error_set(given->error, "a stream waits for a word of memory, which later work may "
-                                       "write, so its launches cannot be run one at a time");
     cover_addresses(search->spans, search->goal);
     bool done = replay_run(&replay, outcome);
     if (done && search->readbacks && search->readbacks->failed)

@@ -242,10 +242,7 @@ static bool find_host_visible(struct call_walk *walk, const struct argument_ref 
     struct region *region =
         ref->role == REF_ADDRESS ? host_visible_find(field_number(ref->value)) : NULL;
     struct recorded_call *current = walk->context;
-    const struct cupatch_function *function = current->call->function;
-    if (region
-        && (meaning_of(function) == MEANING_WAITS_FOR_VALUE
-            || (walk->selection && strstr(walk->selection, "WAIT"))))
+    if (region && walk_awaited_size(walk, current->call->function))
         current->is_gate = true;
     if (region)
         host_visible_expose(region, TO_THIS_CALL);
