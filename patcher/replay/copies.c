@@ -195,7 +195,8 @@ void readback_judge(struct replay *replay, struct range range, const void *recor
     outcome->readbacks++;
     replay->different += differs;
     if (replay->extract)
-        extract_weigh(replay, range, found.offset, before->launches);
+        extract_weigh(replay, &(struct judged_readback){range, recorded, replayed, found.offset,
+                                                        before->launches});
     outcome->inexact |= !differs && found.inexact;
     outcome->assumed |= differs ? 0 : found.assumed;
     if (!differs && found.largest_error > outcome->largest_error)

@@ -13,9 +13,15 @@ bool extract_write(const struct replay *given, const char *path);
 /* After each record that has been carried out. */
 bool extract_follow(struct replay *replay, const struct record *record);
 
-/* After each readback. `offset` is that of its first difference, or else its size. */
-void extract_weigh(struct replay *replay, struct range recorded, uint64_t offset,
-                   uint64_t launches_before);
+struct judged_readback {
+    struct range range; /* its address is a recorded one, or a handle if an array was read */
+    const char *recorded, *replayed;
+    uint64_t offset; /* of its first difference, or else its size */
+    uint64_t launches_before;
+};
+
+/* After each readback. */
+void extract_weigh(struct replay *replay, const struct judged_readback *readback);
 
 /* Writes the launch, which has yet to run, with its memory; and then its results. */
 bool extract_before(struct replay *replay, const struct record *record,

@@ -58,7 +58,7 @@ void watchdog_feed(void)
 }
 
 /* No work can have run for longer than the program had. Compiling and profiling happen inside the
- * calls that load and launch, so those get more time. */
+ * calls that load and launch, so those get more time, unless a held stream may block them. */
 void watchdog_expect(const struct replay *replay, enum record_type type)
 {
     uint64_t pause = replay->index->longest_pause_ns;
@@ -66,7 +66,8 @@ void watchdog_expect(const struct replay *replay, enum record_type type)
     allowed = replay->recorded_ns
                 ? bytes_plus(bytes_plus(BASE_NS, replay->recorded_ns), bytes_times(pause, SLOWDOWN))
                 : UNTIMED_NS;
-    if (allowed < UNTIMED_NS && (type == RECORD_MODULE || type == RECORD_LAUNCH))
+    if (allowed < UNTIMED_NS && (type == RECORD_MODULE || type == RECORD_LAUNCH)
+        && !order_may_be_held())
         allowed = UNTIMED_NS;
     allowed = replay->has_timeout ? replay->timeout_ns : allowed;
     watchdog_feed();

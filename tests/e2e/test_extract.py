@@ -51,6 +51,7 @@ def listing(file):
         ("add_direct second add_direct read first read", 1, 2, True),
         ("second add_direct read first add_direct", 2, 1, False),
         ("second add_direct first add_direct second read", 2, 1, False),
+        ("add_direct 4 ahead add_direct first 8 read_bytes", 1, 2, False),
         ("add_direct read clear add_direct read", 2, 1, True),
     ],
 )
@@ -68,11 +69,17 @@ def test_noise_elsewhere_in_the_run_does_not_spoil_a_launch(
     [
         ("add_direct read", 1, "after"),
         ("add_direct second add_direct read first read", 1, "after"),
+        ("add_direct 4 ahead add_direct first read", 1, "after"),
         ("add_direct read add_direct", 2, "before"),
     ],
 )
 def test_a_difference_in_the_launchs_own_memory_does(steps, launch, when, extract):
     assert f"{when} this launch, differed" in extract(steps, launch, status=1, NOISY=1).stdout
+
+
+def test_a_difference_in_its_results_counts_behind_one_in_other_memory(extract):
+    steps = "64 arena " + "add_direct 1024 ahead " * 3 + "3072 back read_bytes"
+    assert "after this launch, differed" in extract(steps, 2, status=1, TEST_DRIVER_SKEW=1).stdout
 
 
 def test_a_later_failure_does_not_spoil_a_launch(extract):

@@ -44,7 +44,7 @@ ORDERED = {
     "host-located": "3",
     "unregistered": "1",
 }
-# A stream waits for a word that the host writes only after it has sent more work.
+# A stream waits for a word that is written only after more work has been sent.
 HELD = {
     "held-long": "3f800000 459c4000",
     "held-fault": "700",

@@ -1,6 +1,7 @@
 #include "replay/extract/internal.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "format/recording/hash.h"
 #include "replay/zeros.h"
@@ -9,6 +10,7 @@
 
 /* Changes are found in blocks of this size, in which PyTorch's smallest tensors lie alone. */
 #define BLOCK ((size_t)512)
+#define KEPT_BLOCKS (((size_t)256 << 20) / BLOCK)
 
 struct known_allocation {
     struct range actual;
@@ -26,6 +28,7 @@ static struct ARRAY(struct known_allocation) allocations; /* sorted */
 static struct ranges reached;    /* the variables, then allocations as they are found */
 static struct map hashes_before; /* of each block of a piece that was not zeros, by address */
 static struct ARRAY(struct changed_block) changes; /* sorted */
+static struct buffer kept;                         /* a BLOCK for each of the first changes */
 static struct ranges variables;                    /* sorted */
 static uint64_t bytes_reached, bytes_done;
 
@@ -137,8 +140,12 @@ static void find_changes(struct range piece, const char *bytes)
     for (size_t at = 0; (before || bytes) && at < piece.size; at += BLOCK) {
         size_t size = piece.size - at < BLOCK ? piece.size - at : BLOCK;
         uint64_t hash = hash_of(bytes ? bytes + at : NULL, size);
-        if (hash != (before ? before[at / BLOCK] : 0))
-            array_push(&changes, {{piece.address + at, size}, hash});
+        if (hash == (before ? before[at / BLOCK] : 0))
+            continue;
+        char block[BLOCK] = {0};
+        if (array_push(&changes, {{piece.address + at, size}, hash})
+            && changes.count <= KEPT_BLOCKS)
+            buffer_append(&kept, bytes ? memcpy(block, bytes + at, size) : block, BLOCK);
     }
 }
 
@@ -235,7 +242,7 @@ static bool add_reached(struct replay *replay, bool launched)
                       pass.zeros.items, pass.zeros.count * sizeof *pass.zeros.items);
     heap_end_search(replay, launched);
     bool whole = !(reached.failed || allocations.failed || variables.failed || changes.failed
-                   || pass.zeros.failed);
+                   || kept.failed || pass.zeros.failed);
     array_free(&pass.zeros);
     array_free(&rest);
     return done && (whole || error_set(replay->error, "out of memory"));
@@ -292,4 +299,23 @@ bool contents_remain(struct replay *replay, uint64_t address)
              && hash_of(now.data, now.size) == block->hash;
     buffer_free(&now);
     return same;
+}
+
+bool contents_next_result(struct range *rest, struct kept_result *result)
+{
+    const struct changed_block *block = change_in(*rest);
+    for (const struct changed_block *earlier = block; earlier;) {
+        block = earlier;
+        uint64_t start = MAX(block->range.address, rest->address);
+        earlier = change_in((struct range){rest->address, start - rest->address});
+    }
+    size_t offset = block ? (size_t)(block - changes.items) * BLOCK : kept.size;
+    if (offset >= kept.size)
+        return false;
+    uint64_t start = MAX(block->range.address, rest->address);
+    uint64_t end = MIN(range_end(block->range), range_end(*rest));
+    *result = (struct kept_result){{start, end - start},
+                                   kept.data + offset + (start - block->range.address)};
+    *rest = (struct range){end, range_end(*rest) - end};
+    return true;
 }

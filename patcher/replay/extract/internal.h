@@ -62,6 +62,15 @@ uint64_t contents_change_in(struct range range);
 /* Whether the memory around such an address is still as the launch left it. */
 bool contents_remain(struct replay *replay, uint64_t address);
 
+/* Memory as the launch left it, in a block that it changed. Only the first of those are kept. */
+struct kept_result {
+    struct range range;
+    const char *bytes;
+};
+
+/* Gives the first that lies in `rest`, and makes that start behind it. False if there is none. */
+bool contents_next_result(struct range *rest, struct kept_result *result);
+
 /* verdict.c: whether the run shows that the launch was not the recorded one. */
 
 /* Whether the rest of the run has nothing more to say. */

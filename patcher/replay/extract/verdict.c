@@ -3,6 +3,10 @@
 #include "replay/extract/internal.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define WORD sizeof(uint32_t)
 
 struct differing_readback {
     uint64_t number;
@@ -22,10 +26,33 @@ static uint64_t first_of(uint64_t number, uint64_t other)
     return number ? number : other;
 }
 
-/* `recorded.address` is a handle if an array was read. It has no actual address then. */
-void extract_weigh(struct replay *replay, struct range recorded, uint64_t offset,
-                   uint64_t launches_before)
+/* Whether it differs in a word that still is as the launch left it, whatever later launches did to
+ * the words beside it. `actual` is where it was read. */
+static bool differs_in_results(const struct replay *replay, const struct judged_readback *readback,
+                               uint64_t actual)
 {
+    struct range rest = {actual, readback->range.size};
+    for (struct kept_result result; contents_next_result(&rest, &result);) {
+        const char *recorded = readback->recorded + (result.range.address - actual);
+        const char *replayed = readback->replayed + (result.range.address - actual);
+        size_t size = result.range.size;
+        if (compare_data(&replay->tolerance, recorded, replayed, size).offset == size)
+            continue;
+        for (size_t at = 0, step = 0; at < size; at += step) {
+            step = MIN(WORD - (result.range.address + at) % WORD, size - at);
+            if (memcmp(recorded + at, replayed + at, step) != 0
+                && memcmp(result.bytes + at, replayed + at, step) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+void extract_weigh(struct replay *replay, const struct judged_readback *readback)
+{
+    struct range recorded = readback->range;
+    uint64_t offset = readback->offset;
+    uint64_t launches_before = readback->launches_before;
     struct error unplaced;
     uint64_t number = replay->outcome->readbacks;
     uint64_t actual = memory_locate((struct range){recorded.address, 1}, RESERVED, &unplaced);
@@ -46,7 +73,8 @@ void extract_weigh(struct replay *replay, struct range recorded, uint64_t offset
     unrelated = first_of(unrelated, number);
     last_before = follows ? last_before : number;
     bool may_be_input = actual && (directly || !follows);
-    if (is_result || (may_be_input && !array_push(&earlier, {number, judged.address})))
+    if (is_result || (follows && actual && !against && differs_in_results(replay, readback, actual))
+        || (may_be_input && !array_push(&earlier, {number, judged.address})))
         against = first_of(against, number);
 }
 
