@@ -53,7 +53,7 @@ static void describe_routes(struct buffer *out, const struct rewrite_result *res
     if (result->replaced_patch)
         buffer_puts(out, "; the earlier patch is replaced");
     if (result->earlier_hooks || result->earlier_settings)
-        buffer_printf(out, ", with its %zu hook%s and %zu setting%s", result->earlier_hooks,
+        buffer_printf(out, ", which drops its %zu hook%s and %zu setting%s", result->earlier_hooks,
                       plural(result->earlier_hooks), result->earlier_settings,
                       plural(result->earlier_settings));
 }

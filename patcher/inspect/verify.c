@@ -30,15 +30,15 @@ static void check_edits(const struct elf_image *image, const struct manifest *ma
 static void check_bundle(const char *path, const struct elf_image *image,
                          const struct manifest *manifest, struct verification *checks)
 {
-    struct path folder = bundle_find(path, manifest);
+    struct path folder =
+        manifest->loader ? (struct path){"standalone"} : bundle_find(path, manifest);
     size_t before = checks->problems.count;
     if (manifest->loader)
         cargo_check(image, manifest, &checks->problems);
     else
         bundle_check(folder.text, image->arch, manifest, &checks->problems);
     if (checks->problems.count == before)
-        lines_add(&checks->passed, "%s: has the hooks library%s",
-                  manifest->loader ? "standalone" : folder.text,
+        lines_add(&checks->passed, "%s: has the hooks library%s", folder.text,
                   manifest->hook_count ? " and every stored hook" : "");
 }
 

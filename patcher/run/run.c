@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -60,6 +61,19 @@ static void finish_profile(struct trace_folder *folder, int status)
     lines_free(&traces);
 }
 
+/* The file of an earlier run would pass for this one's. A pattern may stand for many files. */
+static void check_recording(const struct run_identity *run)
+{
+    const char *path = getenv(setting_name(SETTING_RECORD));
+    struct stat file;
+    if (!path || strchr(path, '%'))
+        return;
+    if (stat(path, &file) != 0)
+        message("no process recorded CUDA calls, so there is no %s", path);
+    else if (is_before(file.st_mtim, run->start))
+        message("no process recorded CUDA calls in %s, so it is still an earlier run's", path);
+}
+
 bool run_with_tools(const struct run_options *options, int *status, struct error *error)
 {
     struct run_identity run = {.parent = getpid()};
@@ -85,6 +99,8 @@ bool run_with_tools(const struct run_options *options, int *status, struct error
         preload_clean_up(&preload);
         if (done && options->profile)
             finish_profile(&folder, *status);
+        if (done && *status == 0 && settings_text(&options->settings, SETTING_RECORD))
+            check_recording(&run);
         if (run.error_file)
             error_file_judge(&errors, status);
     }

@@ -7,7 +7,6 @@
 
 #define TARGET_LIMIT 512 /* bytes from one pointer */
 #define ELEMENT_LIMIT 8
-#define SMALLEST_PAGE 4096
 
 struct writer {
     unsigned char *at;

@@ -71,7 +71,7 @@ static struct cudart_export find_export(const struct library *library, const cha
 
 static void report_lack(const struct binding *binding)
 {
-    const char *name = basename(replacement->path);
+    const char *name = basename(replacement->hook->path);
     if (find_export(binding->library, binding->symbol, true).address)
         message("%s: its %s is that of CUDA %d, with other parameters, so the call is not "
                 "supported",
@@ -164,7 +164,7 @@ static void check_version(const struct dso *dso, const struct library *library)
     reported = true;
     message("%s is of CUDA %d, and %s was built for CUDA %d; calls that differ between the two "
             "are not supported, so build both for one",
-            basename(replacement->path), MAJOR(own_version),
+            basename(replacement->hook->path), MAJOR(own_version),
             *dso->path && !dso->api ? dso->path : "the program", MAJOR(library->version));
 }
 

@@ -16,7 +16,6 @@
 #include "base/memory_file.h"
 #include "base/namespace.h"
 
-#define SMALLEST_PAGE 4096
 #define READ_SIZE ((size_t)16 << 10)
 
 /* These go through syscall() because libc's wrappers are cancellation points, and a CUDA call must
@@ -39,9 +38,6 @@ bool write_all(int fd, const void *bytes, size_t size)
     }
     return true;
 }
-
-/* The kernel's set of signals is one word, which takes less stack than libc's. */
-#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 
 static uint64_t pending_signals(void)
 {
@@ -185,7 +181,7 @@ int fd_move_aside(int fd)
  * nothing and tells EFAULT from EINVAL. Unlike process_vm_readv, no sandbox forbids it. */
 static bool page_is_readable(uintptr_t address)
 {
-    uintptr_t page = address & ~(uintptr_t)(SMALLEST_PAGE - 1);
+    uintptr_t page = address & -SMALLEST_PAGE;
     return page != 0 && syscall(SYS_rt_sigprocmask, ~0, page, NULL, sizeof(uint64_t)) == -1
         && errno == EINVAL;
 }

@@ -7,6 +7,12 @@
 
 #include "base/buffer.h"
 
+/* Every size of page is a multiple of this. */
+#define SMALLEST_PAGE ((uintptr_t)4096)
+
+/* The kernel's set of signals is one word, which takes less stack than libc's. */
+#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
+
 /* Carries on after short and interrupted writes. On failure errno has the cause. */
 bool write_all(int fd, const void *bytes, size_t size);
 

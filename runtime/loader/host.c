@@ -7,9 +7,7 @@
 #include <time.h>
 
 #include "attach/dso.h"
-
-#define SMALLEST_PAGE 4096
-#define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
+#include "base/io.h"
 
 /* What the compiler and dso_symbols.c expect of a C library. Older headers have macros. */
 #undef strcmp
@@ -72,7 +70,7 @@ const struct link_map *host_object_at(const struct host *host, uintptr_t base)
 /* An object's code follows its header with no gap. */
 static const Elf64_Ehdr *header_before(const void *code)
 {
-    const char *page = (const char *)((uintptr_t)code & ~(uintptr_t)(SMALLEST_PAGE - 1));
+    const char *page = (const char *)((uintptr_t)code & -SMALLEST_PAGE);
     while (page[0] != ELFMAG0 || page[1] != ELFMAG1 || page[2] != ELFMAG2 || page[3] != ELFMAG3)
         page -= SMALLEST_PAGE;
     return (const Elf64_Ehdr *)page;

@@ -2,8 +2,6 @@
 
 #include "base/io.h"
 
-#define SMALLEST_PAGE ((uintptr_t)4096)
-
 bool window_move(struct memory_window *window, uintptr_t address, size_t size)
 {
     uintptr_t end = address + size;

@@ -139,6 +139,13 @@ def test_a_fault_has_its_candidates_and_commands_that_work(app, tmp_path):
     assert "launch 1: add_loaded" in cupatch("replay", tmp_path / "launch.rec", "--list").stdout
 
 
+def test_a_fault_names_a_parameter_that_may_be_a_null_pointer(app, tmp_path):
+    lines = told(app, tmp_path, "write_inside wait")
+    assert [line for line in lines if " is 0" in line] == [
+        "  parameter 1 is 0; if it is a pointer, that may be the cause"
+    ]
+
+
 @pytest.mark.parametrize("size", [1000, 768])
 def test_work_that_nobody_waits_for_is_checked_at_exit(app, tmp_path, size):
     result = checked(tmp_path, app, "allocate", "linger", "write_after", SIZE=size)

@@ -118,6 +118,12 @@ def test_a_recording_replays(tmp_path: Path) -> None:
     cupatch("replay", tmp_path / "app.rec", "--min-readbacks", 1, env=with_driver())
 
 
+def test_a_run_that_records_nothing_says_so(tmp_path: Path) -> None:
+    assert "so there is no" in run_in(tmp_path, "--record", "app.rec", "true").stderr
+    assert run_in(tmp_path, "--record", "app.rec", init_program()).stderr == ""
+    assert "still an earlier run's" in run_in(tmp_path, "--record", "app.rec", "true").stderr
+
+
 def test_programs_in_turn_keep_their_files_and_the_next_run_replaces_them(tmp_path: Path) -> None:
     app = init_program()
     run_in(tmp_path, "--set", "stats=s.json", "sh", "-c", f"{app} 1; {app} 2; true")

@@ -309,6 +309,15 @@ def test_another_cudart_is_carried(tmp_path):
     assert run(app).stdout.endswith("which is right\n")
 
 
+@pytest.mark.toolkit
+def test_a_carried_cudart_goes_by_its_own_name(tmp_path):
+    library = compile_c(
+        "int cudaFree(void *p) { return !p; }", "-shared", "-fPIC", name="libtiny.so"
+    )
+    app = standalone(cuda_program("running_sum"), tmp_path, "--cudart", library)
+    assert run(app, status=None).stderr.startswith("cupatch: libtiny")
+
+
 def test_a_device_allocator_is_read_from_the_file(tmp_path):
     wrapper = tmp_path / "wrapper.ptx"
     wrapper.write_text(".version 8.0\n.target sm_75\n.visible .func __wrap_malloc() { ret; }\n")
@@ -481,7 +490,7 @@ def test_patching_again_replaces_the_patch_either_way(tmp_path):
 def test_patching_again_says_what_it_drops_and_the_hint_can_be_pasted(tmp_path):
     app = patch(init_program(), tmp_path, "--hook", answering_hook(7), "--set", "LOG=stderr")
     said = cupatch(app, "-o", "my app", "--standalone", cwd=tmp_path).stdout
-    assert "the earlier patch is replaced, with its 1 hook and 1 setting" in said
+    assert "the earlier patch is replaced, which drops its 1 hook and 1 setting" in said
     assert shlex.split(said.split("try: ")[1]) == ["CUPATCH_LOG=stderr", "./my app"]
 
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support import cupatch, patch, run
-from support.finding import OLD_OBJECTS, Job, check_old_objects, launches_by_range
+from support.finding import OLD_OBJECTS, Job, check_late_fault, check_old_objects, launches_by_range
 from support.generated import UNSUPPORTED, Trial, assert_windows_hold, generator
 from support.graphs import STORIES, stories, sums
 from support.memory import MIB
@@ -41,6 +41,10 @@ def first_launch(job, file="run.rec"):
 @pytest.mark.parametrize("made", OLD_OBJECTS)
 def test_what_was_made_long_before_is_there(job, made):
     check_old_objects(job, made, TEST_DRIVER_LAG="late")
+
+
+def test_a_fault_that_the_program_meets_only_later_is_there(tmp_path):
+    check_late_fault(tmp_path)
 
 
 def test_it_works_beside_the_other_tools(job):

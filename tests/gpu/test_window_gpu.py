@@ -6,7 +6,14 @@ import sys
 import pytest
 
 from support import FIXTURES, cupatch, patch, require_package, run, stripped
-from support.finding import OLD_OBJECTS, Job, assert_replays, check_old_objects, record_searched
+from support.finding import (
+    OLD_OBJECTS,
+    Job,
+    assert_replays,
+    check_late_fault,
+    check_old_objects,
+    record_searched,
+)
 from support.generated import UNSUPPORTED, Trial, assert_windows_hold, generator
 from support.memory import MIB
 from support.programs import cuda_program
@@ -67,3 +74,7 @@ def test_two_steps_of_jax_replay_without_its_arena(tmp_path):
     run_in(tmp_path, "--record", "run.rec", "--window", "file:now", *command, env=env)
     assert (tmp_path / "run.rec").stat().st_size < 100 * MIB
     assert_replays(tmp_path / "run.rec")
+
+
+def test_a_fault_that_the_program_meets_only_later_is_there(tmp_path):
+    check_late_fault(tmp_path, on_gpu=True)

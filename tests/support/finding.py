@@ -51,6 +51,14 @@ class Job:
         return [int(word) for word in self.record(stories, **env).stdout.split()]
 
 
+def check_late_fault(folder, on_gpu=False):
+    """The window closes at the second launch, before any call has returned the first's fault."""
+    job = Job(Job.patched("misusing", folder, on_gpu), folder, on_gpu)
+    job.record("write_inside write_inside wait", "launch:1", TEST_DRIVER_LAG="late")
+    said = job.text("extract", "run.rec", "--launch", 1, "-o", "one.rec")
+    assert "the recorded fault happened again: CUDA_ERROR_ILLEGAL_ADDRESS, at launch 1" in said
+
+
 def record_searched(folder, name, steps, *options, **env):
     """Records a job of torch_searched.py."""
     require_package("torch")

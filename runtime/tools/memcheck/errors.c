@@ -185,6 +185,16 @@ static void say_candidates(struct buffer *text, const struct given_launch *launc
     }
 }
 
+/* Parameters have no types here. */
+static void say_zeros(const struct given_launch *launch)
+{
+    for (size_t i = 0; launch->pointers && i < launch->pointers->count; i++) {
+        if (launch->pointers->items[i].address == 0)
+            message("  parameter %d is 0; if it is a pointer, that may be the cause",
+                    launch->pointers->items[i].parameter + 1);
+    }
+}
+
 static void print_own_command(struct buffer *text)
 {
     struct buffer words = {0};
@@ -245,6 +255,8 @@ void error_in_fault(int status, const struct given_launch *suspects, size_t coun
         if (suspects[i].site)
             say_candidates(&text, &suspects[i]);
     }
+    if (status == CUDA_ERROR_ILLEGAL_ADDRESS && error.kind == MEMORY_ILLEGAL_ADDRESS)
+        say_zeros(&culprit);
     if (culprit.site)
         say_commands(&text, &culprit);
     buffer_free(&text);

@@ -13,6 +13,7 @@
 
 #define SECOND UINT64_C(1000000000)
 #define PATIENCE_NS (20 * SECOND)
+#define CLOSING_PATIENCE_NS SECOND
 #define GATED_PATIENCE_NS (SECOND / 20) /* once a stream has waited for a word of memory */
 #define NAP_MICROSECONDS 100
 
@@ -21,7 +22,7 @@ bool window_is_set;
 static struct window {
     enum window_state {
         WINDOW_CLOSED,
-        WINDOW_OPENING,
+        WINDOW_CHANGING, /* other threads wait, while one opens or closes it */
         WINDOW_OPEN,
         WINDOW_OVER,
     } _Atomic state;
@@ -48,7 +49,7 @@ bool window_is_wanted(void)
 
 bool window_is_open(void)
 {
-    return window.state == WINDOW_OPEN || window.state == WINDOW_OPENING;
+    return window.state == WINDOW_OPEN || window.state == WINDOW_CHANGING;
 }
 
 bool window_is_over(void)
@@ -58,50 +59,49 @@ bool window_is_over(void)
 
 /* ---- Opening ---- */
 
-/* How much longer a wait that began then may take. */
-static uint64_t patience_left(uint64_t start)
+static uint64_t time_until(uint64_t deadline)
 {
-    uint64_t patience = window.has_gates ? GATED_PATIENCE_NS : PATIENCE_NS;
-    uint64_t waited = clock_nanoseconds() - start;
-    return waited < patience ? patience - waited : 0;
+    uint64_t now = clock_nanoseconds();
+    return now < deadline ? deadline - now : 0;
 }
 
 /* A kernel may be waiting for the program, so nothing blocks until the work has ended. The wait for
  * the context then tells of a fault. */
-static int await_context(void *context, uint64_t start)
+static int await_context(void *context, uint64_t deadline)
 {
     int status = cuda.cuCtxPushCurrent_v2(context);
     if (status != 0)
         return status;
-    bool is_busy = idle_wait(context, patience_left(start)) == BUSY;
+    bool is_busy = idle_wait(context, time_until(deadline)) == BUSY;
     status = is_busy ? CUDA_ERROR_NOT_READY : cuda.cuCtxSynchronize();
     cuda.cuCtxPopCurrent_v2(&(void *){NULL});
     return status;
 }
 
-/* Gives what keeps it from opening, or NULL. `newest` gets a context, if it has none. */
-static const char *await_quiet(struct context **newest)
+/* Gives what kept the process from coming to rest, or NULL. `newest` gets a context, if it has
+ * none, and `status` any error that the GPU's work has met. */
+static const char *await_quiet(uint64_t patience, struct context **newest, int *status)
 {
-    uint64_t start = clock_nanoseconds();
+    uint64_t deadline = clock_nanoseconds() + (window.has_gates ? GATED_PATIENCE_NS : patience);
+    *status = 0;
     while (window.calls > 0) {
-        if (patience_left(start) == 0)
+        if (time_until(deadline) == 0)
             return "another thread's call did not return";
         usleep(NAP_MICROSECONDS);
     }
     if (captures_are_under_way())
         return "a capture was under way";
     struct cuda_objects contexts = objects_list(KIND_CONTEXT);
-    int status = 0;
     ARRAY_EACH (each, &contexts) {
         struct context *context = (struct context *)*each;
         *newest = *newest ? *newest : context->host;
-        if (status == 0 && context->host == context)
-            status = await_context(context->object.handle, start);
+        if (*status == 0 && context->host == context)
+            *status = await_context(context->object.handle, deadline);
     }
     array_free(&contexts);
-    return status == 0                    ? NULL
-         : status == CUDA_ERROR_NOT_READY ? "the GPU's work did not end"
-                                          : "the GPU had met a fault";
+    return *status == 0                    ? NULL
+         : *status == CUDA_ERROR_NOT_READY ? "the GPU's work did not end"
+                                           : "the GPU had met a fault";
 }
 
 static void begin_file(struct recorded_call *current, struct context *context)
@@ -141,9 +141,9 @@ static void try_to_open(struct recorded_call *current)
     uint64_t start = clock_nanoseconds();
     lock_take(&window.changing);
     if (window.state == WINDOW_CLOSED && window.is_wanted && start >= window.next_try_ns) {
-        window.state = WINDOW_OPENING;
+        window.state = WINDOW_CHANGING;
         struct context *context = context_of_thread();
-        window.hindrance = await_quiet(&context);
+        window.hindrance = await_quiet(PATIENCE_NS, &context, &(int){0});
         uint64_t now = clock_nanoseconds();
         if (!window.hindrance) {
             begin_file(current, context ? context->host : NULL);
@@ -170,14 +170,21 @@ static void finish_file(void)
                 count == 1 ? "" : "es");
 }
 
+/* The program may learn of a fault in the window's work only later, so the recorder asks. */
 static void close_window(void)
 {
     lock_take(&window.changing);
     bool was_open = window.state == WINDOW_OPEN;
+    int status = 0;
     window.is_wanted = false;
+    if (was_open) {
+        window.state = WINDOW_CHANGING;
+        await_quiet(CLOSING_PATIENCE_NS, &(struct context *){NULL}, &status);
+    }
     window.state = WINDOW_CLOSED;
     recorder_lock();
     if (was_open) {
+        emit_result(status);
         copies_await_arrivals();
         finish_file();
     }
@@ -243,7 +250,7 @@ bool window_enter(struct recorded_call *current)
         try_to_open(current);
     while (!waits && !(function->flags & CUPATCH_UNKNOWN)) {
         window.calls++;
-        if (window.state != WINDOW_OPENING) {
+        if (window.state != WINDOW_CHANGING) {
             current->holds_window = true;
             break;
         }
@@ -274,7 +281,7 @@ void window_exit(struct recorded_call *current)
 
 void window_call_left(struct recorded_call *current)
 {
-    if (lock_is_held(&window.changing) && window.state == WINDOW_OPENING)
+    if (lock_is_held(&window.changing) && window.state == WINDOW_CHANGING)
         window.state = recorder_writer() ? WINDOW_OPEN : WINDOW_CLOSED;
     lock_abandon(&window.changing);
     let_go(current);

@@ -20,7 +20,8 @@ __attribute__((noinline)) static void push_rarely(struct operation *operation,
 static void add_pointer(struct operation *operation, struct passed_pointer pointer)
 {
     size_t count = operation->pointers.count;
-    if (pointer.address < LOWEST_ADDRESS || pointer.address >= HIGHEST_ADDRESS
+    bool may_be_null = !pointer.address && pointer.parameter >= 0 && pointer.offset < 0;
+    if ((pointer.address < LOWEST_ADDRESS && !may_be_null) || pointer.address >= HIGHEST_ADDRESS
         || count == POINTER_LIMIT)
         return;
     if (count < operation->pointers.capacity)
