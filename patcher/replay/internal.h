@@ -296,7 +296,7 @@ void memory_unmapped(struct range range);
 /* Gives all memory back, and keeps the addresses. */
 void memory_clear(void);
 
-/* Fills an empty array with the allocations, sorted by their actual addresses. */
+/* Appends the allocations, and sorts the array by actual address. */
 void memory_list(struct ranges *ranges);
 
 /* bounds.c: holds copies and memsets, in calls and graph nodes, to the recording's own memory. */

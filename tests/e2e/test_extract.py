@@ -115,6 +115,17 @@ def test_a_variable_of_ptx_that_the_host_never_asked_for_is_carried(extract, one
     assert "variable never_asked_for" in listing(one)
 
 
+@pytest.mark.parametrize("taken", [None, "1"])
+def test_a_variable_of_another_module_is_carried(taken, extract, one):
+    assert (
+        extract("foreign add_direct add_direct read", 2, TEST_DRIVER_TAKEN=taken).stderr.count(
+            "only against"
+        )
+        == 0
+    )
+    assert replay(one, status=1, NOISY=1)["different"] == 1
+
+
 def test_the_contexts_limits_are_carried(extract, one, tmp_path):
     extract("64 limit add_direct")
     replay(one, TEST_DRIVER_LOG=tmp_path / "calls")

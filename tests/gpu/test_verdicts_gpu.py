@@ -89,9 +89,10 @@ def test_ncu_profiles_an_extract(tmp_path):
         "7 pitched sample read",
         "7 mipmapped sample read",
         "7 surface paint read",
+        "foreign add_direct read",
     ],
 )
-def test_mappings_textures_and_surfaces_are_extracted(steps, tmp_path):
+def test_mappings_textures_surfaces_and_variables_are_extracted(steps, tmp_path):
     extract(record(extracted_program(on_gpu=True), steps, tmp_path))
 
 

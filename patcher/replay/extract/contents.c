@@ -58,10 +58,23 @@ void contents_add_variable(struct range actual)
     add_to_reached(actual);
 }
 
+/* The launch may be given their addresses. The new file has them as plain memory. */
+static void list_other_variables(const struct replay *replay, struct ranges *actual)
+{
+    const struct replayed_module *module = NULL;
+    for (size_t cursor = 0; (module = map_next(&replay->modules, &cursor, NULL));) {
+        ARRAY_EACH (each, &module->variables) {
+            if (each->actual.size > 0 && !range_find(&variables, each->actual.address))
+                array_push(actual, each->actual);
+        }
+    }
+}
+
 /* Allocations of graphs may overlap. They become one. */
-static void list_allocations(void)
+static void list_allocations(const struct replay *replay)
 {
     struct ranges actual = {0};
+    list_other_variables(replay, &actual);
     memory_list(&actual);
     ARRAY_EACH (each, &actual) {
         struct range *last =
@@ -250,8 +263,8 @@ static bool add_reached(struct replay *replay, bool launched)
 
 bool contents_add(struct replay *replay, const struct launch_parameters *parameters)
 {
-    list_allocations();
     ranges_sort(&variables);
+    list_allocations(replay);
     heap_begin_search(replay);
     search(replay, parameters->bytes, parameters->size);
     return add_reached(replay, false);
