@@ -275,6 +275,21 @@ bool walk_elements(struct call_walk *walk, const struct argument_ref *pointer, v
     return true;
 }
 
+/* Libraries give several with each launch, and nearly all hold only numbers. */
+static bool is_plain_attribute(const struct cupatch_type *type, void *bytes)
+{
+    static _Atomic uint64_t plain_ids;
+    struct field id = {type->members[0].type, bytes};
+    uint64_t number = field_number(id);
+    uint64_t bit = number < 64 ? (uint64_t)1 << number : 0;
+    if (bit & ~plain_ids) {
+        const char *member = selected_name(api_enum_name(id.type, (int64_t)number));
+        if (member && !*member)
+            plain_ids |= bit;
+    }
+    return plain_ids & bit;
+}
+
 bool walk_launch_attributes(struct call_walk *walk, void *bytes, size_t count)
 {
     static const struct cupatch_type *_Atomic list;
@@ -283,7 +298,12 @@ bool walk_launch_attributes(struct call_walk *walk, void *bytes, size_t count)
         list = field_member(field_in_room(&room, "cuLaunchKernelEx", 0), "attrs").type;
     }
     struct argument_ref attributes = {.name = "attrs", .value = {list, NULL}};
-    return walk_elements(walk, &attributes, bytes, count);
+    const struct cupatch_type *type = list->target;
+    for (char *each = bytes; count-- > 0; each += type->size) {
+        if (!is_plain_attribute(type, each) && !walk_elements(walk, &attributes, each, 1))
+            return false;
+    }
+    return true;
 }
 
 size_t walk_awaited_size(const struct call_walk *walk, const struct cupatch_function *function)

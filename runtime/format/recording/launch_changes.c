@@ -6,13 +6,19 @@
 #include "format/recording/layout.h"
 
 #define WORD sizeof(uint64_t)
+#define LINE (8 * WORD)
 #define GROUP 64 /* words, which one mask covers */
 #define SMALLEST 128
 #define LARGEST (2 * RECORDING_MAX_PARAMETERS)
 
+static size_t whole_lines(size_t size)
+{
+    return (size + LINE - 1) / LINE * LINE;
+}
+
 static size_t most_changes(size_t size)
 {
-    return recording_padded(size) + (size / WORD / GROUP + 1) * WORD;
+    return whole_lines(size) + (size / WORD / GROUP + 1) * WORD;
 }
 
 static bool reserve(struct buffer *buffer, size_t size)
@@ -39,12 +45,29 @@ bool launch_remember(struct last_launches *last, uint64_t kernel, const void *by
             return false;
     }
     struct buffer *slot = &last->slots[kernel % LAUNCH_SLOTS];
-    if (!reserve(slot, recording_padded(size)))
+    if (!reserve(slot, whole_lines(size)))
         return false;
-    memset(slot->data + recording_padded(size) - WORD, 0, WORD);
+    memset(slot->data + whole_lines(size) - LINE, 0, LINE);
     memcpy(slot->data, bytes, size);
     slot->size = size;
     return true;
+}
+
+/* Gives a line's mask. Most lines are as they were. In the others no branch could be foreseen, so
+ * each word is stored, and kept only if it differs. */
+static uint64_t take_changes(const uint64_t *line, uint64_t *kept, uint64_t **next)
+{
+    uint64_t differences = 0;
+    for (size_t i = 0; i < LINE / WORD; i++)
+        differences |= line[i] ^ kept[i];
+    uint64_t mask = 0;
+    for (size_t i = 0; differences && i < LINE / WORD; i++) {
+        uint64_t differs = line[i] != kept[i];
+        **next = kept[i] = line[i];
+        *next += differs;
+        mask |= differs << i;
+    }
+    return mask;
 }
 
 const struct buffer *launch_to_changes(struct last_launches *last, uint64_t kernel,
@@ -55,21 +78,17 @@ const struct buffer *launch_to_changes(struct last_launches *last, uint64_t kern
         return NULL;
     uint64_t *kept = (void *)slot->data;
     uint64_t *next = (void *)last->changes.data;
-    for (size_t first = 0; first * WORD < size; first += GROUP) {
-        uint64_t *place = next++;
-        uint64_t mask = 0;
-        for (size_t i = first; i < first + GROUP && i * WORD < size; i++) {
-            uint64_t word = 0;
-            if (size - i * WORD >= WORD)
-                memcpy(&word, (const char *)bytes + i * WORD, WORD);
-            else
-                memcpy(&word, (const char *)bytes + i * WORD, size % WORD);
-            if (word != kept[i]) {
-                mask |= (uint64_t)1 << i % GROUP;
-                *next++ = kept[i] = word;
-            }
-        }
-        *place = mask;
+    uint64_t *mask = NULL;
+    for (size_t at = 0; at < size; at += LINE) {
+        size_t first = at / WORD;
+        if (first % GROUP == 0)
+            *(mask = next++) = 0;
+        uint64_t line[LINE / WORD] = {0};
+        if (size - at >= LINE)
+            memcpy(line, (const char *)bytes + at, LINE);
+        else
+            memcpy(line, (const char *)bytes + at, size - at);
+        *mask |= take_changes(line, kept + first, &next) << first % GROUP;
     }
     last->changes.size = (size_t)((char *)next - last->changes.data);
     return &last->changes;

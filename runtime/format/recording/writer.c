@@ -12,7 +12,7 @@
 
 /* Records are packed on the path of a launch, so they get a level that codes no entropy. */
 /* The hooks library has no level above 1; see slim_zstd.c. */
-#define RECORDS_LEVEL (-1)
+#define RECORDS_LEVEL (-3)
 #define DATA_LEVEL 1
 #define SAMPLE ((size_t)16 << 10)
 

@@ -12,7 +12,7 @@
 #include "format/recording/layout.h"
 #include "format/stack_entries.h"
 
-#define RECORDING_TAIL ((size_t)32 << 10)
+#define RECORDING_TAIL ((size_t)60 << 10)
 #define RECORDING_LIVE_SIZE (sizeof(struct recording_header) + RECORDING_TAIL)
 #define RECORDING_MAX_PACKERS 8
 

@@ -9,6 +9,7 @@
 #define LONGEST_RUN ((size_t)64 << 20)
 #define SMALL_REGION ((size_t)64 << 10)
 #define MAX_RECENT 64
+#define MAX_COPIED ((size_t)1 << 20)
 #define HOT (TO_THIS_CALL | TO_EACH_KERNEL)
 
 static struct {
@@ -22,6 +23,7 @@ static unsigned exposures; /* of all regions together; it may have bits to spare
 static uint64_t exposure_changes;
 
 static bool has_managed, has_marks;
+static size_t copied; /* the size of all regions that have a copy */
 
 struct region *host_visible_find(uint64_t address)
 {
@@ -89,6 +91,8 @@ static void emit_range(enum record_type type, const struct region *region)
 void host_visible_release(struct region *region)
 {
     if (--region->pending == 0 && region->removed) {
+        copied -= region->copy ? region->size : 0;
+        free(region->copy);
         free(region->hashes);
         free(region);
     }
@@ -159,6 +163,9 @@ void host_visible_expose(struct region *region, enum exposure exposure)
             emit_gap(0, "the recorder ran out of memory");
             return;
         }
+        if (region->size <= SMALL_REGION && copied + region->size <= MAX_COPIED
+            && (region->copy = malloc(region->size)))
+            copied += region->size;
         region->id = recorder_new_id();
         emit_region(RECORD_ALLOCATE, region);
         LIST_INSERT_HEAD(&regions.exposed, region, exposed_link);
@@ -174,7 +181,7 @@ static struct region *region_at_word(const char *bytes)
 {
     uint64_t word = 0;
     memcpy(&word, bytes, sizeof word);
-    return word - regions.lowest < regions.end - regions.lowest ? host_visible_find(word) : NULL;
+    return host_visible_find(word);
 }
 
 void host_visible_expose_pointers(const void *bytes, size_t size)
@@ -202,7 +209,8 @@ static bool is_parameter(const struct parameter_layout *layout, size_t offset)
 void host_visible_expose_parameters(const void *bytes, const struct parameter_layout *layout,
                                     enum exposure also)
 {
-    for (size_t at = 0; regions.end > 0 && at + sizeof(uint64_t) <= layout->size;
+    struct range span = {regions.lowest, regions.end - regions.lowest};
+    for (size_t at = 0; (at = range_next_word(span, bytes, at, layout->size)) < layout->size;
          at += sizeof(uint64_t)) {
         struct region *region = region_at_word((const char *)bytes + at);
         if (region) {
@@ -262,6 +270,8 @@ static void emit_run(const struct region *region, size_t end, struct buffer *run
     else if (run->size > 0)
         emit_data(region->scanned ? RECORD_HOST_CHANGE : RECORD_HOST_WRITE, &data, sizeof data,
                   run->data, run->size);
+    if (region->copy && run->size > 0)
+        memcpy(region->copy + end - run->size, run->data, run->size);
     host_visible_expose_pointers(run->data, run->size);
     buffer_truncate(run, 0);
 }
@@ -292,6 +302,8 @@ static void emit_changes_from(struct region *region, const char *bytes, size_t a
 
 static void emit_changes(struct region *region, const char *bytes)
 {
+    if (region->copy && region->scanned && memcmp(bytes, region->copy, region->size) == 0)
+        return;
     for (size_t at = 0; at < region->size; at += BLOCK) {
         size_t size = region->size - at < BLOCK ? region->size - at : BLOCK;
         if (hash_of(bytes + at, size) != region->hashes[at / BLOCK]) {

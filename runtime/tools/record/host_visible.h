@@ -49,6 +49,7 @@ struct region {
     bool is_hot;
     bool removed;
     uint64_t *hashes; /* of each block, as the recording has it; NULL until it is exposed */
+    char *copy;       /* the same bytes, of some small regions: comparing is quicker than hashing */
 };
 
 /* `allocation` is NULL for a variable. */
