@@ -134,11 +134,26 @@ static void launches_come_back_whole_from_their_changes(void **state)
     close(fd);
 }
 
+static void a_loop_of_equal_launches_takes_little_room(void **state)
+{
+    (void)state;
+    const struct record_launch launch = {.kernel = 5, .grid = {1, 1, 1}, .block = {1, 1, 1}};
+    struct recording_writer writer;
+    int fd = memfd_create("loop", 0);
+    assert_true(recording_start(&writer, write_at, &fd, NULL));
+    for (int i = 0; i < LAUNCHES; i++)
+        recording_add(&writer, RECORD_LAUNCH, &launch, sizeof launch, NULL, 0);
+    assert_true(recording_finish(&writer));
+    assert_in_range(lseek(fd, 0, SEEK_END), 1, LAUNCHES * sizeof launch / 20);
+    close(fd);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_flipped_bit_is_refused_or_changes_nothing),
         cmocka_unit_test(launches_come_back_whole_from_their_changes),
+        cmocka_unit_test(a_loop_of_equal_launches_takes_little_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

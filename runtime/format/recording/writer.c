@@ -10,9 +10,10 @@
 #include "base/signals.h"
 #include "format/recording/hash.h"
 
-/* Records are packed on the path of a launch, so they get a level that codes no entropy. */
-/* The hooks library has no level above 1; see slim_zstd.c. */
-#define RECORDS_LEVEL (-3)
+/* Records are packed on the path of a launch, so they get a level that codes no entropy. Quicker
+ * levels gain little, and skip so far that they can miss the repeats in a loop of launches.
+ * The hooks library has no level above 1; see slim_zstd.c. */
+#define RECORDS_LEVEL (-2)
 #define DATA_LEVEL 1
 #define SAMPLE ((size_t)16 << 10)
 
