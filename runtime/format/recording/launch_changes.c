@@ -1,6 +1,7 @@
 #include "format/recording/launch_changes.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/signals.h"
 #include "format/recording/layout.h"
@@ -11,14 +12,9 @@
 #define SMALLEST 128
 #define LARGEST (2 * RECORDING_MAX_PARAMETERS)
 
-static size_t whole_lines(size_t size)
-{
-    return (size + LINE - 1) / LINE * LINE;
-}
-
 static size_t most_changes(size_t size)
 {
-    return whole_lines(size) + (size / WORD / GROUP + 1) * WORD;
+    return roundup(size, LINE) + (size / WORD / GROUP + 1) * WORD;
 }
 
 static bool reserve(struct buffer *buffer, size_t size)
@@ -45,9 +41,9 @@ bool launch_remember(struct last_launches *last, uint64_t kernel, const void *by
             return false;
     }
     struct buffer *slot = &last->slots[kernel % LAUNCH_SLOTS];
-    if (!reserve(slot, whole_lines(size)))
+    if (!reserve(slot, roundup(size, LINE)))
         return false;
-    memset(slot->data + whole_lines(size) - LINE, 0, LINE);
+    memset(slot->data + roundup(size, LINE) - LINE, 0, LINE);
     memcpy(slot->data, bytes, size);
     slot->size = size;
     return true;

@@ -177,23 +177,26 @@ void host_visible_expose(struct region *region, enum exposure exposure)
     region->exposure |= exposure | TO_EARLIER_WORK;
 }
 
-static struct region *region_at_word(const char *bytes)
+/* The first region that a word from `*at` on points into, or NULL. `*at` moves to that word. */
+static struct region *next_pointed_to(const char *bytes, size_t size, size_t *at)
 {
-    uint64_t word = 0;
-    memcpy(&word, bytes, sizeof word);
-    return host_visible_find(word);
+    struct range span = {regions.lowest, regions.end - regions.lowest};
+    for (uint64_t word = 0; (*at = range_next_word(span, bytes, *at, size)) < size;
+         *at += sizeof word) {
+        memcpy(&word, bytes + *at, sizeof word);
+        struct region *region = host_visible_find(word);
+        if (region)
+            return region;
+    }
+    return NULL;
 }
 
 void host_visible_expose_pointers(const void *bytes, size_t size)
 {
     snapshot_follow_pointers(bytes, size);
-    struct range span = {regions.lowest, regions.end - regions.lowest};
-    for (size_t at = 0; (at = range_next_word(span, bytes, at, size)) < size;
-         at += sizeof(uint64_t)) {
-        struct region *region = region_at_word((const char *)bytes + at);
-        if (region)
-            host_visible_expose(region, TO_ALL);
-    }
+    struct region *region = NULL;
+    for (size_t at = 0; (region = next_pointed_to(bytes, size, &at)); at += sizeof(uint64_t))
+        host_visible_expose(region, TO_ALL);
 }
 
 static bool is_parameter(const struct parameter_layout *layout, size_t offset)
@@ -209,16 +212,13 @@ static bool is_parameter(const struct parameter_layout *layout, size_t offset)
 void host_visible_expose_parameters(const void *bytes, const struct parameter_layout *layout,
                                     enum exposure also)
 {
-    struct range span = {regions.lowest, regions.end - regions.lowest};
-    for (size_t at = 0; (at = range_next_word(span, bytes, at, layout->size)) < layout->size;
+    struct region *region = NULL;
+    for (size_t at = 0; (region = next_pointed_to(bytes, layout->size, &at));
          at += sizeof(uint64_t)) {
-        struct region *region = region_at_word((const char *)bytes + at);
-        if (region) {
-            if (region->size <= SMALL_REGION || is_parameter(layout, at))
-                host_visible_expose(region, TO_RECENT);
-            host_visible_expose(region, TO_SOME_KERNELS);
-            host_visible_expose(region, also);
-        }
+        if (region->size <= SMALL_REGION || is_parameter(layout, at))
+            host_visible_expose(region, TO_RECENT);
+        host_visible_expose(region, TO_SOME_KERNELS);
+        host_visible_expose(region, also);
     }
 }
 

@@ -1,7 +1,7 @@
 /*
  * Host memory that the device can reach: pinned, registered and managed memory, and whatever a
  * graph copies. No page is protected, and work is not waited for. Once the device has been shown an
- * address in a region, the region is hashed before work is sent and after the program's waits, and
+ * address in a region, the region is scanned before work is sent and after the program's waits, and
  * what has changed is recorded. Replay finds out which changes were the device's.
  */
 #ifndef CUPATCH_TOOLS_RECORD_HOST_VISIBLE_H
