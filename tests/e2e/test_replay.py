@@ -59,6 +59,7 @@ def counts(result):
     [
         ("launch read clear launch later", 2, 2),
         ("variable launch read", 1, 1),
+        ("wide read wide later", 18, 2),
         ("pinned launch read pinned launch read", 2, 4),
         ("many read", 2000, 1),
     ],

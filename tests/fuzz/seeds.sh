@@ -99,7 +99,8 @@ cc -I"$fixtures/driver" "$fixtures/replay/steps.c" "$driver/libcuda.so.1" -Wl,-r
 CUPATCH_STACKS=1 CUPATCH_RECORD=recording/whole "$scratch/recorded.hooked" many later fault
 CUPATCH_RECORD=recording/killed "$scratch/recorded.hooked" variable launch later clear pinned \
     launch crash || true
-truncate -s 2K recording/killed
+CUPATCH_RECORD=recording/changes "$scratch/recorded.hooked" wide crash || true
+truncate -s 2K recording/killed recording/changes
 toolkit=${CUDA_HOME:-/usr/local/cuda}
 if [[ -e $toolkit/include/cuda.h ]]; then
     cc -I"$toolkit/include" "$fixtures/objects/windowed.c" "$driver/libcuda.so.1" -Wl,-rpath,"$driver" \

@@ -100,38 +100,96 @@ static void each_flipped_bit_is_refused_or_changes_nothing(void **state)
     close(fd);
 }
 
-/* Kernels share slots, change their sizes, and differ in any byte. */
+/* A file of launches and waits, and what a reader must see in it. */
+struct launch_file {
+    int fd, count;
+    struct recording_writer writer;
+    struct buffer expected;
+};
+
+static void launch_file_start(struct launch_file *file)
+{
+    *file = (struct launch_file){.fd = memfd_create("launches", 0)};
+    assert_true(recording_start(&file->writer, write_at, &file->fd, NULL));
+}
+
+static void launch_file_add(struct launch_file *file, enum record_type type, uint64_t first_word,
+                            const void *bytes, size_t size)
+{
+    struct record record = {type, .value = first_word};
+    recording_add(&file->writer, type, &record.launch, sizeof record.launch, bytes, size);
+    buffer_append(&file->expected, &record.type, sizeof record.type);
+    buffer_append(&file->expected, record.words, sizeof record.words);
+    buffer_append(&file->expected, bytes, size);
+    file->count++;
+}
+
+/* Checks that all comes back. Gives how many times smaller the records are, before packing. */
+static size_t launch_file_finish(struct launch_file *file)
+{
+    struct buffer seen = {0};
+    size_t saving =
+        file->expected.size / (file->writer.chunks * RECORDING_TAIL + file->writer.used);
+    assert_true(recording_finish(&file->writer));
+    assert_int_equal(read_records(file->fd, &seen), file->count);
+    assert_int_equal(seen.size - 1, file->expected.size);
+    assert_int_equal(memcmp(seen.data, file->expected.data, file->expected.size), 0);
+    buffer_free(&file->expected);
+    buffer_free(&seen);
+    close(file->fd);
+    return saving;
+}
+
+/* Kernels share slots, change their sizes, and differ in any byte. Rounds have any length. */
 static void launches_come_back_whole_from_their_changes(void **state)
 {
     (void)state;
     static const size_t sizes[] = {24, 128, 132, 512, 1031, 4096};
     static char bytes[4096];
-    struct recording_writer writer;
-    struct buffer expected = {0};
-    struct buffer seen = {0};
+    struct launch_file file;
     unsigned seed = 1;
-    int fd = memfd_create("launches", 0);
-    assert_true(recording_start(&writer, write_at, &fd, NULL));
+    launch_file_start(&file);
     for (int i = 0; i < LAUNCHES; i++) {
         unsigned kernel = rand_r(&seed) % COUNT_OF(sizes);
         size_t size = sizes[i % 50 ? kernel : rand_r(&seed) % COUNT_OF(sizes)];
-        struct record record = {RECORD_LAUNCH, .launch.kernel = kernel + i % 2 * LAUNCH_SLOTS};
         bytes[i % 3 ? rand_r(&seed) % size : size - 1]++;
-        recording_add(&writer, record.type, &record.launch, sizeof record.launch, bytes, size);
+        launch_file_add(&file, RECORD_LAUNCH, kernel + i % 2 * LAUNCH_SLOTS, bytes, size);
+        if (rand_r(&seed) % 20 == 0)
+            launch_file_add(&file, RECORD_WAIT, 0, NULL, 0);
         if (i % 301 == 0)
-            recording_recover(&writer);
-        buffer_append(&expected, &record.type, sizeof record.type);
-        buffer_append(&expected, record.words, sizeof record.words);
-        buffer_append(&expected, bytes, size);
+            recording_recover(&file.writer);
     }
-    assert_true(writer.chunks * RECORDING_TAIL < expected.size / 4);
-    assert_true(recording_finish(&writer));
-    assert_int_equal(read_records(fd, &seen), LAUNCHES);
-    assert_int_equal(seen.size - 1, expected.size);
-    assert_int_equal(memcmp(seen.data, expected.data, expected.size), 0);
-    buffer_free(&expected);
-    buffer_free(&seen);
-    close(fd);
+    assert_true(launch_file_finish(&file) >= 4);
+}
+
+/* A step's launches differ from each other in every word, and from the last step's in one. */
+static size_t saving_in_steps(int steps, int launches)
+{
+    struct launch_file file;
+    uint64_t parameters[512];
+    launch_file_start(&file);
+    for (int step = 0; step < steps; step++) {
+        for (int launch = 0; launch < launches; launch++) {
+            memset(parameters, launch, sizeof parameters);
+            parameters[launch] = (uint64_t)step;
+            launch_file_add(&file, RECORD_LAUNCH, 1, parameters, sizeof parameters);
+        }
+        launch_file_add(&file, RECORD_WAIT, 0, NULL, 0);
+    }
+    return launch_file_finish(&file);
+}
+
+static void a_launch_is_compared_with_its_like_in_the_step_before(void **state)
+{
+    (void)state;
+    assert_true(saving_in_steps(100, 20) >= 15);
+}
+
+/* Of 40 launches, the first 31 keep a place of their own. */
+static void a_step_may_have_more_launches_than_are_kept(void **state)
+{
+    (void)state;
+    assert_int_equal(saving_in_steps(50, 40), 3);
 }
 
 static void a_loop_of_equal_launches_takes_little_room(void **state)
@@ -153,6 +211,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_flipped_bit_is_refused_or_changes_nothing),
         cmocka_unit_test(launches_come_back_whole_from_their_changes),
+        cmocka_unit_test(a_launch_is_compared_with_its_like_in_the_step_before),
+        cmocka_unit_test(a_step_may_have_more_launches_than_are_kept),
         cmocka_unit_test(a_loop_of_equal_launches_takes_little_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

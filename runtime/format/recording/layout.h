@@ -108,6 +108,7 @@ enum record_type {
     RECORD_BLOCK,          /* a pool hands it out, or takes it back */
     RECORD_RANGE,          /* bytes: the name of an NVTX range that begins; none if one ends */
     RECORD_WINDOW,         /* the file starts in the middle of a run, after this many launches */
+    RECORD_LAUNCH_ROUND,   /* only in the file: see launch_changes.h */
     RECORD_TYPE_END,
     RECORD_OPTIONAL = 0x8000,             /* a reader passes over unknown types from here on */
     RECORD_STACK_ENTRY = RECORD_OPTIONAL, /* bytes: one of format/stack_entries.h */

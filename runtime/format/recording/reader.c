@@ -239,20 +239,14 @@ static bool parse(struct recording_reader *reader, struct record *record, struct
 static bool follow_launches(struct recording_reader *reader, struct record *record,
                             struct error *error)
 {
-    uint64_t kernel = record->launch.kernel;
+    struct last_launches *last = &reader->launches;
     if (record->type == RECORD_LAUNCH)
-        return launch_remember(&reader->launches, kernel, record->bytes, record->size)
+        return launch_remember(last, record->launch.kernel, record->bytes, record->size)
             || error_set(error, "out of memory");
-    if (record->type != RECORD_LAUNCH_CHANGES)
-        return true;
-    const struct buffer *whole =
-        launch_from_changes(&reader->launches, kernel, record->bytes, record->size);
-    if (!whole)
-        return recording_damaged(error, "a launch does not fit the one before it");
-    record->type = RECORD_LAUNCH;
-    record->bytes = whole->data;
-    record->size = whole->size;
-    return true;
+    if (record->type == RECORD_LAUNCH_ROUND)
+        launches_begin_round(last);
+    return record->type != RECORD_LAUNCH_CHANGES || launch_from_changes(last, record)
+        || recording_damaged(error, "a launch does not fit the one before it");
 }
 
 static bool follow_stacks(struct recording_reader *reader, struct record *record,
@@ -280,7 +274,8 @@ bool recording_next(struct recording_reader *reader, struct record *record, stru
         reader->failed = !parse(reader, record, error) || !follow_launches(reader, record, error)
                       || !follow_stacks(reader, record, error);
         reader->ended = !reader->failed && record->type == RECORD_END;
-        if (!reader->failed && !reader->ended && record->type < RECORD_OPTIONAL)
+        if (!reader->failed && !reader->ended && record->type < RECORD_OPTIONAL
+            && record->type != RECORD_LAUNCH_ROUND)
             return true;
     }
     return false;

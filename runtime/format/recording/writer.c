@@ -148,20 +148,9 @@ static void lay_out(char *to, struct record_head head, const void *words, const 
         memcpy(rest, bytes, head.size);
 }
 
-void recording_add(struct recording_writer *writer, enum record_type type, const void *words,
-                   size_t words_size, const void *bytes, size_t size)
+static void add_record(struct recording_writer *writer, enum record_type type, const void *words,
+                       size_t words_size, const void *bytes, size_t size)
 {
-    if (type == RECORD_LAUNCH) {
-        uint64_t kernel = ((const struct record_launch *)words)->kernel;
-        const struct buffer *changes = launch_to_changes(&writer->launches, kernel, bytes, size);
-        if (changes) {
-            type = RECORD_LAUNCH_CHANGES;
-            bytes = changes->data;
-            size = changes->size;
-        } else if (!launch_remember(&writer->launches, kernel, bytes, size)) {
-            writer->failure = ENOMEM;
-        }
-    }
     struct record_head head = {type, (uint16_t)(words_size / sizeof(uint64_t)), (uint32_t)size};
     size_t whole = record_length(head);
     if (!writer->failure && writer->used > 0 && writer->used + whole > RECORDING_TAIL)
@@ -185,6 +174,27 @@ void recording_add(struct recording_writer *writer, enum record_type type, const
         writer->failure = ENOMEM;
     }
     free(own);
+}
+
+/* Most loops wait in each step, so a wait ends a round of launches. */
+void recording_add(struct recording_writer *writer, enum record_type type, const void *words,
+                   size_t words_size, const void *bytes, size_t size)
+{
+    if (type == RECORD_LAUNCH) {
+        uint64_t kernel = ((const struct record_launch *)words)->kernel;
+        const struct buffer *changes = launch_to_changes(&writer->launches, kernel, bytes, size);
+        if (changes) {
+            type = RECORD_LAUNCH_CHANGES;
+            bytes = changes->data;
+            size = changes->size;
+        } else if (!launch_remember(&writer->launches, kernel, bytes, size)) {
+            writer->failure = ENOMEM;
+        }
+    } else if (type == RECORD_WAIT && writer->launches.round_has_launches) {
+        launches_begin_round(&writer->launches);
+        add_record(writer, RECORD_LAUNCH_ROUND, NULL, 0, NULL, 0);
+    }
+    add_record(writer, type, words, words_size, bytes, size);
 }
 
 static struct known_piece *set_of(const struct recording_writer *writer, struct recording_hash hash)
