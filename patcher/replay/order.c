@@ -80,7 +80,7 @@ static struct stream_queue *queue_of(struct replay *replay, uint64_t recorded)
 }
 
 /* The legacy stream and the blocking streams of its context follow each other. */
-static void follow_legacy_rule(struct stream_queue *queue)
+static void follow_legacy_rule(struct map *clock, const struct stream_queue *queue)
 {
     struct stream_queue *other = NULL;
     if (!order.has_blocking)
@@ -88,7 +88,7 @@ static void follow_legacy_rule(struct stream_queue *queue)
     LIST_FOREACH (other, &order.active, link) {
         if (other->context == queue->context
             && (queue->is_legacy ? other->is_blocking : queue->is_blocking && other->is_legacy))
-            clock_join_queue(&queue->follows, other);
+            clock_join_queue(clock, other);
     }
 }
 
@@ -108,7 +108,7 @@ bool order_add_work(struct replay *replay, uint64_t stream, uint64_t launches)
 {
     struct stream_queue *queue = queue_of(replay, stream);
     if (queue)
-        follow_legacy_rule(queue);
+        follow_legacy_rule(&queue->follows, queue);
     if (!queue || (replay->index->has_host_changes && !pace_mark(replay, queue, stream)))
         return false;
     if (!queue->listed)
@@ -149,6 +149,7 @@ bool order_may_be_held(void)
     return false;
 }
 
+/* Only the event follows the legacy stream: a wait for its stream alone may return before that. */
 bool order_record_event(struct replay *replay, uint64_t event, uint64_t stream)
 {
     struct stream_queue *queue = queue_of(replay, stream);
@@ -156,7 +157,7 @@ bool order_record_event(struct replay *replay, uint64_t event, uint64_t stream)
     if (!clock)
         return false;
     map_free(clock);
-    follow_legacy_rule(queue);
+    follow_legacy_rule(clock, queue);
     clock_join_queue(clock, queue);
     return true;
 }

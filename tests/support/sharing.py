@@ -24,6 +24,7 @@ SHARED = {
     "copied-in": "1",
     "after-free": "1",
     "after-legacy": "1",
+    "only-an-event": "1",
 }
 # The driver refuses a stream's wait for a word of managed memory.
 SHARED_CASES = [
@@ -144,6 +145,7 @@ WRONG = [
     ("unregistered", "add_direct", 1),
     ("pipeline", "add_direct", 1),
     ("copies", "add_direct", 1),
+    ("only-an-event", "add_direct", 1),
     ("stashed", "add_stashed", -2),
     ("copied-in", "add_direct", -1),
     ("neighbours", "add_direct", -100),
