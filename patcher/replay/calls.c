@@ -355,6 +355,15 @@ static bool take_turn(struct replay *replay, const struct cupatch_function *func
         || (stream_for(recorded, &stream, replay->error) && find_before_work(replay, stream));
 }
 
+/* A memset of nothing follows no other work. */
+static bool sends_work(const struct cupatch_function *function, const uint64_t *arguments)
+{
+    if (meaning_of(function) != MEANING_SETS_MEMORY)
+        return accesses_memory(function);
+    struct copy fill = copy_of_memset_words(function, arguments);
+    return copy_bytes(&fill) > 0;
+}
+
 /* Tells order.c what the call has sent, or waited for. */
 static bool note_order(const struct replayed_call *call, const uint64_t *arguments)
 {
@@ -376,7 +385,7 @@ static bool note_order(const struct replayed_call *call, const uint64_t *argumen
         order_forget_event(event);
     else if (event && index != NO_PARAMETER && !is_captured(replay, stream))
         return (of_event ? order_record_event : order_follow_event)(replay, event, stream);
-    else if (accesses_memory(function) && !is_captured(replay, stream))
+    else if (sends_work(function, arguments) && !is_captured(replay, stream))
         return (call->awaited.count ? order_add_hold(replay, stream)
                                     : order_add_work(replay, stream, 0))
             && (meaning == MEANING_WAITS_FOR_VALUE || host_visible_after_work(replay));

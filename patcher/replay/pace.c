@@ -53,11 +53,17 @@ static bool stop_at_gates(struct replay *replay, struct stream_queue *queue)
     return true;
 }
 
+/* `ended` may be out of date: nothing updates it while no memory is followed. */
+static bool is_idle(const struct stream_queue *queue)
+{
+    return queue->ended == queue->sent || (queue->event && drive(cuEventQuery, queue->event) == 0);
+}
+
 /* Its event tells when it has ended, with no question to a stream that may have begun a capture. */
 bool pace_mark(struct replay *replay, struct stream_queue *queue, uint64_t recorded)
 {
     void *stream = NULL;
-    if (queue->ended == queue->sent)
+    if (is_idle(queue))
         begin_patience(replay, queue);
     return stop_at_gates(replay, queue)
         && (queue->event

@@ -57,6 +57,11 @@ def test_moved_memory_and_repeats_change_nothing(stories, story):
     assert stories.replay("--repeat", 2, TEST_DRIVER_TAKEN=1)["compared"]
 
 
+def test_work_gets_its_time_however_long_ago_its_stream_last_had_any(stories):
+    stories.record("slow-start")
+    assert stories.replay(*stories.kernel("add_direct", -1))["different"] == 0
+
+
 def test_replay_says_what_it_took_for_the_hosts_writes(stories):
     stories.record("neighbours")
     assert stories.replay()["presumed_host_bytes"] == 47 * 4

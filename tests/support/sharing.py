@@ -44,6 +44,7 @@ ORDERED = {
     "green-wait": "7",
     "host-located": "3",
     "unregistered": "1",
+    "slow-start": "1",
 }
 # A stream waits for a word that is written only after more work has been sent.
 HELD = {
