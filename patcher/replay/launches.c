@@ -97,6 +97,17 @@ bool play_launch(struct replay *replay, const struct record *record)
         && launch_ends(replay, record, kernel, stream) && (!chosen || extract_after(replay));
 }
 
+/* Such a graph may follow no other work. */
+static bool does_nothing(const struct replay *replay, const struct record *record)
+{
+    const struct record *nodes = launches_in(record) ? NULL : nodes_of(&replay->graphs, record);
+    for (uint64_t i = 0; nodes && i < record->graph_launch.node_count; i++) {
+        if (nodes[i].node.kind != NODE_IDLE)
+            return false;
+    }
+    return nodes != NULL;
+}
+
 bool launch_whole_graph(struct replay *replay, const struct record *record)
 {
     const struct record_graph_launch *launch = &record->graph_launch;
@@ -106,7 +117,7 @@ bool launch_whole_graph(struct replay *replay, const struct record *record)
         return error_set(replay->error, "a graph is launched that was not recorded");
     if (!stream_for(launch->stream, &stream, replay->error))
         return false;
-    if (launch->flags & RECORD_CAPTURED)
+    if (launch->flags & RECORD_CAPTURED || does_nothing(replay, record))
         return must(replay->error, cuGraphLaunch, graph, stream);
 
     host_nodes_synchronize(stream, launch->flags & RECORD_IN_STEP);
