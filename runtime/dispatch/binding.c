@@ -16,6 +16,7 @@ static struct library *_Atomic libraries;
 static void (*_Atomic preparation)(void);
 static void (*_Atomic driver_preparation)(void);
 static void (*_Atomic chain_preparation)(const struct binding *binding, uint32_t floor);
+static atomic_uint preparations_asked; /* of the last two kinds */
 
 const char *binding_intern(const char *symbol)
 {
@@ -119,11 +120,13 @@ void bindings_hold(void (*prepare)(void))
 void bindings_before_driver(void (*prepare)(void))
 {
     driver_preparation = prepare;
+    preparations_asked++;
 }
 
 void bindings_before_chain(void (*prepare)(const struct binding *binding, uint32_t floor))
 {
     chain_preparation = prepare;
+    preparations_asked++;
 }
 
 static bool describe(struct binding *binding)
@@ -180,18 +183,31 @@ static void publish(struct binding *binding, const struct chain *chain)
         *binding->slot = chain->links;
 }
 
+/* Another thread may start the model or load a shim meanwhile. The chain will have that in it, so
+ * the preparations are then made again. */
+static void prepare_and_lock(const struct binding *binding, uint32_t floor)
+{
+    for (;;) {
+        unsigned asked = preparations_asked;
+        if (driver_preparation && binding->library->api == CUPATCH_DRIVER_API)
+            driver_preparation();
+        if (chain_preparation)
+            chain_preparation(binding, floor);
+        global_lock();
+        if (asked == preparations_asked)
+            return;
+        global_unlock();
+    }
+}
+
 static const struct chain *first_call(struct binding *binding, uint32_t floor)
 {
     int kept = errno;
     void (*prepare)(void) = preparation;
     if (prepare)
         prepare();
-    if ((prepare = driver_preparation) && binding->library->api == CUPATCH_DRIVER_API)
-        prepare();
-    if (chain_preparation)
-        chain_preparation(binding, floor);
 
-    global_lock();
+    prepare_and_lock(binding, floor);
     const struct chain *chain = find_chain(binding, floor);
     if (!chain)
         chain = add_chain(binding, floor);
@@ -351,6 +367,10 @@ void *gate_new(const void *model, size_t size,
     if (gate) {
         memcpy(gate, model, size);
         *gate = (struct callable_gate){{machine_gate, decide}, thunk};
+#ifdef __SANITIZE_THREAD__
+        void AnnotateBenignRaceSized(const char *, int, const void *, size_t, const char *);
+        AnnotateBenignRaceSized(__FILE__, __LINE__, gate, size, "the slot is read in assembly");
+#endif
         *slot = gate;
     }
     return gate;

@@ -148,7 +148,7 @@ void context_made(struct cupatch_call *call)
     if (!call_succeeded(call))
         return;
     int device = device_checked(number_argument(call, call->function->parameter_count - 1));
-    object_end(object_of(KIND_CONTEXT, output_argument(call, 0)), UINT64_MAX);
+    object_end_former(KIND_CONTEXT, output_argument(call, 0));
     announce(meet(output_argument(call, 0), device, false, NULL));
 }
 
@@ -278,7 +278,7 @@ void green_made(struct cupatch_call *call)
     count_retains(device, 1);
     struct context *primary = active_primary(device);
     announce(primary);
-    object_end(object_of(KIND_CONTEXT, handle), UINT64_MAX);
+    object_end_former(KIND_CONTEXT, handle);
     announce(meet(handle, device, false, primary));
 }
 

@@ -22,8 +22,8 @@ static struct source_graph *use_source(void *handle)
     struct source_graph *source = object_of(KIND_SOURCE_GRAPH, handle);
     if (!source && (source = object_new(KIND_SOURCE_GRAPH, handle)))
         object_publish(&source->object);
-    if (source)
-        source->executables++;
+    if (source && source->executables++ == 0)
+        object_renew(&source->object);
     return source;
 }
 
@@ -61,7 +61,7 @@ void graph_instantiated(struct cupatch_call *call)
     unsigned other_types = 0;
     struct graph_nodes nodes = graph_read(pointer_argument(call, 1), &other_types);
     const struct context *context = objects_are_followed ? context_of_nodes(&nodes) : NULL;
-    object_end(object_of(KIND_GRAPH, output_argument(call, 0)), UINT64_MAX);
+    object_end_former(KIND_GRAPH, output_argument(call, 0));
 
     global_lock();
     struct graph *graph = object_new(KIND_GRAPH, output_argument(call, 0));
@@ -98,12 +98,13 @@ void graph_release(struct cuda_object *object)
     map_free(&graph->places);
 
     global_lock();
+    uint64_t mark = objects_mark();
     struct source_graph *source = graph->source;
     bool last = source && --source->executables == 0;
     void *doomed =
         last && source->destroyed && (!context || context->alive) ? source->object.handle : NULL;
     global_unlock();
-    object_end(last ? source : NULL, UINT64_MAX);
+    object_end(last ? source : NULL, mark);
     if (doomed)
         cuda.cuGraphDestroy(doomed);
 }

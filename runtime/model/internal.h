@@ -54,15 +54,19 @@ void object_set_owner(struct cuda_object *object, enum owner which, void *owner)
 /*
  * The driver may give a handle or an address out again before the call that freed it has returned.
  * So a call takes objects_mark as it starts, and ends only records that are no newer; and a new
- * object first ends whatever has its handle.
+ * object first ends whatever has its handle. The mark comes before a record is looked up: another
+ * thread may end the record at any time, and a third use it again.
  */
 
-/* With the lock: its handle has been given out again, so no call that is under way may end it. */
+/* With the lock: it is in use again, so no call that is under way may end it. */
 void object_renew(struct cuda_object *object);
 
 /* Without the lock. Each takes any record, or NULL. */
 void object_end(void *record, uint64_t mark);
 void object_may_end(void *record);
+
+/* Without the lock. Ends the record of a handle that the driver has just given out again. */
+void object_end_former(enum object_kind kind, const void *handle);
 
 /* Around a call that destroys its first argument. */
 void object_destroying(struct cupatch_call *call);

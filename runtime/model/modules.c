@@ -35,10 +35,11 @@ void module_got(struct cupatch_call *call)
     if (!call_succeeded(call))
         return;
     struct module *library = module_meet(pointer_argument(call, 1), true, NULL, NULL);
+    uint64_t mark = objects_mark();
     struct module *old = object_of(KIND_MODULE, output_argument(call, 0));
     if (old && (old->library == library || old == library))
         return;
-    object_end(old && old->seen_loading ? old : NULL, UINT64_MAX);
+    object_end(old && old->seen_loading ? old : NULL, mark);
     module_meet(output_argument(call, 0), false, context_of_thread(), library);
 }
 
@@ -54,7 +55,7 @@ static void offer_to_tools(struct module_load *load)
 
 static void add(const struct module_load *load, struct context *context)
 {
-    object_end(object_of(KIND_MODULE, *load->handle), UINT64_MAX);
+    object_end_former(KIND_MODULE, *load->handle);
     global_lock();
     struct module *module = module_meet(*load->handle, load->is_library, context, NULL);
     if (module)
@@ -164,9 +165,9 @@ int module_unload(struct module *module)
 
 void module_unloading(struct cupatch_call *call)
 {
+    call->scratch[MARK] = objects_mark();
     struct module *module = object_of(KIND_MODULE, pointer_argument(call, 0));
     call->scratch[MODULE] = (uintptr_t)module;
-    call->scratch[MARK] = objects_mark();
     if (module)
         may_end(module);
 }

@@ -172,6 +172,12 @@ void object_end(void *record, uint64_t mark)
     global_unlock();
 }
 
+void object_end_former(enum object_kind kind, const void *handle)
+{
+    uint64_t mark = objects_mark();
+    object_end(object_of(kind, handle), mark);
+}
+
 /* Spare records are not listed again: they cannot be told from those that are being ended. */
 void objects_mend(void)
 {

@@ -32,7 +32,7 @@ void stream_making(struct cupatch_call *call)
 void stream_made(struct cupatch_call *call)
 {
     void *handle = call_succeeded(call) ? output_argument(call, 0) : NULL;
-    object_end(object_of(KIND_STREAM, handle), UINT64_MAX);
+    object_end_former(KIND_STREAM, handle);
     global_lock();
     struct stream *stream = handle ? object_new(KIND_STREAM, handle) : NULL;
     if (stream) {

@@ -1,36 +1,11 @@
 /* Tools that start and stop while a program runs. The program is this file, on the test driver. */
-#include <dlfcn.h>
 #include <pthread.h>
 
-#include "base/lock.h"
-#include "dispatch/binding.h"
-#include "model/tool.h"
-#include "unit.h"
-
-/* A call as the program makes it: through its binding. */
-#define CALL(name, ...) ((name##_type *)bound(#name))(__VA_ARGS__)
-#define MUST(name, ...) assert_int_equal(CALL(name, __VA_ARGS__), 0)
+#include "on_test_driver.h"
 
 static const char image[] = ".entry first() {} .entry second() {}";
 
-static void *driver;
-static struct library *library;
 static void *context, *module, *function;
-
-static cupatch_code unhooked(const char *symbol, const struct layer *layer)
-{
-    (void)layer;
-    return (cupatch_code)dlsym(driver, symbol);
-}
-
-static cupatch_code bound(const char *symbol)
-{
-    const void *original = dlsym(driver, symbol);
-    global_lock();
-    cupatch_code thunk = binding_thunk(binding_get(library, symbol, original, false));
-    global_unlock();
-    return thunk;
-}
 
 /* ---- Two tools that note what they are told. The first is a capital letter. ---- */
 
@@ -239,11 +214,7 @@ static void work_that_a_tool_saw_begin_ends_there_though_the_tool_stops(void **s
 
 int main(void)
 {
-    driver = dlopen(TEST_DRIVER, RTLD_NOW);
-    global_lock();
-    library = library_load("libcuda.so.1", CUPATCH_DRIVER_API, 0);
-    global_unlock();
-    if (!driver || !model_start(tools, unhooked))
+    if (!start_on_test_driver(tools))
         return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_late_tool_is_told_of_objects_that_are_older_than_it, stop_all),
