@@ -199,14 +199,15 @@ static void start_model(void)
         {0},
     };
     static bool started;
+    if (started)
+        return;
+    started = true;
     hooks_name_stubs(kernel_stub);
     stacks_leave_out(hooks_have_code_at);
     stacks_find_python_with(interpreter_symbol);
-    if (!started)
-        imports_substitute(ways_out);
-    if (!started && !model_start(built_in_tools, host_resolve_below))
+    imports_substitute(ways_out);
+    if (!model_start(built_in_tools, host_resolve_below))
         message("out of memory; the tools may miss calls");
-    started = true;
 }
 
 /* As in LD_PRELOAD, a bare name is searched for; but one in the current folder is found too. */
@@ -421,7 +422,8 @@ static void next_round(void *context)
         bindings_hold(is_bystander ? configure_apply : NULL);
         missed_report();
     }
-    past_start_up |= !applying;
+    if (!applying)
+        past_start_up = true;
 }
 
 /* Several threads may make their first call at once. The wait has an end, since this thread may

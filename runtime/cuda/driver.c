@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
+
 static int missing(void)
 {
     return CUDA_ERROR_NOT_SUPPORTED;
@@ -12,6 +14,16 @@ static int missing(void)
 #define MISSING(name) (void *)missing,
 struct driver_functions cuda = {DRIVER_FUNCTIONS(MISSING)};
 
+/* Of threads that bind at once only the first writes, since it may go on to read without the lock.
+ * Another thread may call `code` at once, and a thunk needs its slot to be filled. */
+static void bind_member(cupatch_code *member, cupatch_code code)
+{
+    global_lock();
+    if (*member != code)
+        __atomic_store_n(member, code, __ATOMIC_RELEASE);
+    global_unlock();
+}
+
 bool driver_bind(cupatch_code (*find)(const char *symbol))
 {
 #define SYMBOL(name) #name "\0"
@@ -19,8 +31,7 @@ bool driver_bind(cupatch_code (*find)(const char *symbol))
     cupatch_code *place = (void *)&cuda;
     for (const char *symbol = DRIVER_FUNCTIONS(SYMBOL); *symbol; symbol += strlen(symbol) + 1) {
         cupatch_code code = find(symbol);
-        /* Another thread may call it at once, and a thunk needs its slot to be filled. */
-        __atomic_store_n(place++, code ? code : (cupatch_code)missing, __ATOMIC_RELEASE);
+        bind_member(place++, code ? code : (cupatch_code)missing);
         any |= code != NULL;
     }
     return any;

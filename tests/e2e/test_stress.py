@@ -2,22 +2,11 @@
 
 import collections
 import json
-import shutil
 
 import pytest
 
-from support import (
-    CACHE,
-    ROOT,
-    compile_c,
-    cupatch,
-    driver_flags,
-    native_only,
-    patch,
-    read_stats,
-    require_program,
-    run,
-)
+from support import compile_c, cupatch, driver_flags, patch, read_stats, run
+from support.sanitizers import run_sanitized, sanitizer_flags, use_sanitized_runtime
 from support.snippets import LAUNCH, LOAD_KERNEL, hook_library, library, program
 
 THREADS, CALLS, OPENS, FORKS = 8, 1000, 40, 12
@@ -92,19 +81,9 @@ HOOK = """
 """
 
 
-def sanitized_runtime(sanitizer):
-    folder = CACHE / f"runtime-{sanitizer}"
-    options = ("-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=Debug", f"-DCUPATCH_SANITIZE={sanitizer}")
-    run(require_program("cmake"), "-S", ROOT, "-B", folder, "-GNinja", *options)
-    run("cmake", "--build", folder, "--target", "cupatch_runtime", timeout=400)
-    return folder / "lib/cupatch/libcupatch.so.1"
-
-
 @pytest.mark.parametrize("sanitizer", [None, "thread", "address"])
 def test_no_count_is_lost(tmp_path, sanitizer):
-    if sanitizer:
-        native_only("the sanitizers' libraries are built for this machine")
-    flags = [f"-fsanitize={sanitizer}", "-g"] if sanitizer else []
+    flags = sanitizer_flags(sanitizer) if sanitizer else []
     plugin = "void work(void) { cuStreamSynchronize(0); }"
     plain = library("libplain.so", plugin, *driver_flags())
     late_hook = hook_library(HOOK, name="late.so")
@@ -112,7 +91,7 @@ def test_no_count_is_lost(tmp_path, sanitizer):
     app = compile_c(program(MAIN, before=WORKERS), *flags, *driver_flags())
     app = patch(app, tmp_path, "--hook", hook_library(HOOK))
     if sanitizer:
-        shutil.copy(sanitized_runtime(sanitizer), tmp_path / "cupatch.libs")
+        use_sanitized_runtime(sanitizer, tmp_path)
 
     out = tmp_path / "out"
     settings = {
@@ -121,12 +100,8 @@ def test_no_count_is_lost(tmp_path, sanitizer):
         "CUPATCH_TRACE": out / "calls.trace",
         "CUPATCH_MEMORY_LIMIT": "1G",
         "CUPATCH_STACKS": 1,
-        # A child inherits the blocks of threads that it does not have.
-        "ASAN_OPTIONS": "detect_leaks=0",
-        "TSAN_OPTIONS": "atexit_sleep_ms=0:report_thread_leaks=0",
     }
-    # Some kernels randomise addresses more widely than the sanitizers can take.
-    result = run(*(["setarch", "-R"] if sanitizer else []), app, plain, patched, env=settings)
+    result = (run_sanitized if sanitizer else run)(app, plain, patched, env=settings)
     assert result.stderr == ""
 
     counted = collections.Counter()

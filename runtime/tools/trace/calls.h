@@ -56,6 +56,9 @@ static inline struct note *note_if_known(const struct thread_writer *writer, uin
  * only the real function follows. */
 static inline struct note *note_at_hand(const struct thread_writer *writer, const struct link *link)
 {
+#ifdef __SANITIZE_THREAD__
+    (void)link->binding; /* it cannot see that the stub has read the slot with acquire order */
+#endif
     bool is_ready = writer && store_state == STORE_IN_FILE && link_is_last_but_one(link);
     return is_ready ? note_if_known(writer, link->function_id) : NULL;
 }
