@@ -2,6 +2,7 @@
  * something else than it does when it is preloaded. */
 #include "attach/internal.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -19,6 +20,7 @@ static stub_finder *find_stub;
 
 void hooks_name_stubs(stub_finder *finder)
 {
+    assert(!find_stub); /* calls read it without the lock */
     find_stub = finder;
 }
 

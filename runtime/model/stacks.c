@@ -4,6 +4,8 @@
  */
 #include "model/stacks.h"
 
+#include <assert.h>
+
 #include "base/hash.h"
 #include "base/signals.h"
 #include "dispatch/binding.h"
@@ -29,8 +31,10 @@ static struct cache_cell {
 static struct map texts, frames, stacks;
 static size_t bytes_kept;
 
+/* Set once, since walks read them without the lock. */
 static bool (*is_hook)(uintptr_t address);
 static python_symbol_finder *finder;
+
 static _Atomic uint64_t interpreter_epoch; /* the native_epoch at which it was last seen */
 
 static const struct stack *_Atomic lent;
@@ -39,11 +43,13 @@ static _Thread_local bool is_borrower;
 
 void stacks_find_python_with(python_symbol_finder *given)
 {
+    assert(!finder);
     finder = given;
 }
 
 void stacks_leave_out(bool (*given)(uintptr_t address))
 {
+    assert(!is_hook);
     is_hook = given;
 }
 
