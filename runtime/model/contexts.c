@@ -161,11 +161,11 @@ void context_attached(struct cupatch_call *call)
     global_unlock();
 }
 
+/* The call took its MARK before it looked `context` up. */
 static void may_end(struct cupatch_call *call, struct context *context)
 {
-    call->scratch[MARK] = objects_mark();
     call->scratch[ENDING] = (uintptr_t)context;
-    object_may_end(context);
+    object_may_end(context, call->scratch[MARK]);
 }
 
 static void conclude(struct context *context, uint64_t mark, bool ended)
@@ -181,6 +181,7 @@ static void conclude(struct context *context, uint64_t mark, bool ended)
 /* Neither a destroy nor a detach ends a primary context. */
 static void drop_uses(struct cupatch_call *call, unsigned dropped)
 {
+    call->scratch[MARK] = objects_mark();
     global_lock();
     struct context *context = object_of(KIND_CONTEXT, pointer_argument(call, 0));
     bool last = context && !context->is_primary && context->uses <= dropped;
@@ -248,11 +249,13 @@ static void released(const struct cupatch_call *call, int device, bool certainly
 
 void primary_releasing(struct cupatch_call *call)
 {
+    call->scratch[MARK] = objects_mark();
     releasing(call, device_checked(number_argument(call, 0)));
 }
 
 void primary_resetting(struct cupatch_call *call)
 {
+    call->scratch[MARK] = objects_mark();
     may_end(call, known_primary(device_checked(number_argument(call, 0))));
 }
 
@@ -284,9 +287,10 @@ void green_made(struct cupatch_call *call)
 
 void green_destroying(struct cupatch_call *call)
 {
+    call->scratch[MARK] = objects_mark();
     struct context *green = object_of(KIND_CONTEXT, handle_of_green(pointer_argument(call, 0)));
     call->scratch[GREEN] = (uintptr_t)green;
-    object_may_end(green);
+    object_may_end(green, call->scratch[MARK]);
     releasing(call, green ? green->device : NO_DEVICE);
 }
 

@@ -63,7 +63,7 @@ void object_renew(struct cuda_object *object);
 
 /* Without the lock. Each takes any record, or NULL. */
 void object_end(void *record, uint64_t mark);
-void object_may_end(void *record);
+void object_may_end(void *record, uint64_t mark);
 
 /* Without the lock. Ends the record of a handle that the driver has just given out again. */
 void object_end_former(enum object_kind kind, const void *handle);

@@ -128,7 +128,7 @@ void module_loaded(struct cupatch_call *call)
 }
 
 /* A library takes its modules along. */
-static void may_end(struct module *module)
+static void may_end(struct module *module, uint64_t mark)
 {
     struct cuda_objects parts = {0};
     const struct ownership *owned = NULL;
@@ -141,7 +141,7 @@ static void may_end(struct module *module)
     ARRAY_EACH (part, &parts)
         RAISE(ending, *part);
     array_free(&parts);
-    object_may_end(module);
+    object_may_end(module, mark);
 }
 
 static void conclude(struct module *module, uint64_t mark, bool unloaded)
@@ -156,7 +156,7 @@ static void conclude(struct module *module, uint64_t mark, bool unloaded)
 int module_unload(struct module *module)
 {
     uint64_t mark = objects_mark();
-    may_end(module);
+    may_end(module, mark);
     int result =
         (module->is_library ? cuda.cuLibraryUnload : cuda.cuModuleUnload)(module->object.handle);
     conclude(module, mark, result == 0);
@@ -169,7 +169,7 @@ void module_unloading(struct cupatch_call *call)
     struct module *module = object_of(KIND_MODULE, pointer_argument(call, 0));
     call->scratch[MODULE] = (uintptr_t)module;
     if (module)
-        may_end(module);
+        may_end(module, call->scratch[MARK]);
 }
 
 void module_unloaded(struct cupatch_call *call)

@@ -111,13 +111,23 @@ void object_destroyed(const struct cupatch_call *call, enum object_kind kind)
         object_end(object_of(kind, pointer_argument(call, 0)), call->scratch[0]);
 }
 
-void object_may_end(void *record)
+/* With the lock. */
+static bool lives_since(const struct cuda_object *object, uint64_t mark)
+{
+    return object->alive && object->serial <= mark;
+}
+
+void object_may_end(void *record, uint64_t mark)
 {
     struct cuda_object *object = record;
     if (!object)
         return;
-    object->ending = true;
-    if (object->kind == KIND_CONTEXT && driver_has_shut_down())
+    global_lock();
+    bool ours = lives_since(object, mark);
+    if (ours)
+        object->ending = true;
+    global_unlock();
+    if (!ours || (object->kind == KIND_CONTEXT && driver_has_shut_down()))
         return;
     RAISE(ending, object);
 }
@@ -126,7 +136,7 @@ void object_may_end(void *record)
 static bool withdraw(struct cuda_object *object, uint64_t mark, bool *is_owner)
 {
     global_lock();
-    bool ours = object->alive && object->serial <= mark;
+    bool ours = lives_since(object, mark);
     if (ours) {
         object->alive = false;
         LIST_REMOVE(object, link);

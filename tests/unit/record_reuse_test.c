@@ -1,31 +1,43 @@
 /* Records that other threads end or use again in the middle of a call. Those threads are made to
- * act at each point in turn where the call takes the global lock. */
+ * act at each point in turn where the call takes or leaves the global lock. */
 #include <pthread.h>
 
 #include "model/internal.h"
 #include "on_test_driver.h"
 
 static void *(*interruption)(void *); /* NULL once it has come */
-static int locks_to_pass;
+static int points_to_pass;
 
-void __real_global_lock(void); /* NOLINT */
-
-void __wrap_global_lock(void) /* NOLINT */
+static void pass_point(void)
 {
     const void *frame = NULL;
     void *(*act)(void *) = interruption;
-    if (act && !global_lock_is_held(&frame) && locks_to_pass-- == 0) {
+    if (act && !global_lock_is_held(&frame) && points_to_pass-- == 0) {
         pthread_t thread = 0;
         interruption = NULL;
         pthread_create(&thread, NULL, act, NULL);
         pthread_join(thread, NULL);
     }
+}
+
+void __real_global_lock(void);   /* NOLINT */
+void __real_global_unlock(void); /* NOLINT */
+
+void __wrap_global_lock(void) /* NOLINT */
+{
+    pass_point();
     __real_global_lock();
+}
+
+void __wrap_global_unlock(void) /* NOLINT */
+{
+    __real_global_unlock();
+    pass_point();
 }
 
 static void interrupt_at(int point, void *(*act)(void *))
 {
-    locks_to_pass = point;
+    points_to_pass = point;
     interruption = act;
 }
 
@@ -136,6 +148,47 @@ static void a_new_executable_graph_ends_no_other(void **state)
     try_each_point(KIND_GRAPH, make_executable, UNSEEN(cuGraphExecDestroy));
 }
 
+/* ---- A call gives up the primary context while another thread is ending it. ---- */
+
+static void try_each_point_of(void (*give_up)(void))
+{
+    int point = 0;
+    for (bool reached = true; reached; point++) {
+        void *primary = NULL;
+        MUST(cuDevicePrimaryCtxRetain, &primary, 0);
+        former_mark = objects_mark();
+        former = object_of(KIND_CONTEXT, primary);
+        third = NULL;
+        assert_non_null(former);
+        interrupt_at(point, end_and_use_again);
+        give_up();
+        reached = was_interrupted();
+
+        assert_true(!reached || (third && third->alive && !third->ending));
+        assert_null(object_of(KIND_CONTEXT, primary));
+        object_end(third, UINT64_MAX);
+    }
+    assert_true(point > 1);
+}
+
+static void release(void)
+{
+    MUST(cuDevicePrimaryCtxRelease_v2, 0);
+}
+
+static void release_after_reset(void)
+{
+    MUST(cuDevicePrimaryCtxReset_v2, 0);
+    release();
+}
+
+static void giving_up_the_primary_context_marks_no_other(void **state)
+{
+    (void)state;
+    try_each_point_of(release);
+    try_each_point_of(release_after_reset);
+}
+
 /* ---- A graph's last executable is destroyed while another thread makes one more. ---- */
 
 static void *next_executable;
@@ -179,6 +232,7 @@ int main(void)
         cmocka_unit_test(a_new_stream_ends_no_other),
         cmocka_unit_test(a_new_module_ends_no_other),
         cmocka_unit_test(a_new_executable_graph_ends_no_other),
+        cmocka_unit_test(giving_up_the_primary_context_marks_no_other),
         cmocka_unit_test(a_graph_that_is_instantiated_again_keeps_its_record),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
